@@ -1,0 +1,1 @@
+"""Files to NumPy batches. Imports neither JAX nor `sal360_jax`."""

@@ -1,0 +1,83 @@
+"""Saliency map files: grey pictures, .npy, and Salient360!'s headerless .bin."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageOps
+
+from data_pipeline.errors import InputError, require
+from data_pipeline.pictures import MAX_PIXELS, PICTURE_SUFFIXES, open_picture
+
+MAP_SUFFIXES = (*PICTURE_SUFFIXES, ".npy", ".bin")
+_GREY_TOLERANCE = 16  # Lossy formats tint a grey picture by a few levels.
+
+
+def read_map(path: Path, bin_shapes: Sequence[tuple[int, int]] = (), *, any_bin_size: bool = False) -> np.ndarray:
+    """The values as stored, as floats [height, width].
+
+    A .bin has the size in its name or one of `bin_shapes`, or with `any_bin_size` any 2:1 size.
+    """
+    if path.suffix.lower() == ".bin":
+        values = _read_bin(path, bin_shapes, any_bin_size)
+    else:
+        values = _read_npy(path) if path.suffix.lower() == ".npy" else _read_grey(path)
+    return checked_map(values, str(path))
+
+
+def checked_map(values: np.ndarray, name: str) -> Float[np.ndarray, "h w"]:
+    values = np.asarray(values)
+    values = values.squeeze() if values.ndim > 2 else values
+    is_map = values.ndim == 2 and values.size and values.dtype.kind in "biuf"
+    require(is_map, f"{name}: a map is a 2-D array of numbers, not {values.dtype} {list(values.shape)}")
+    require(values.size <= MAX_PIXELS, f"{name}: larger than the limit of 32768×16384 pixels")
+    values = values.astype(np.float64 if values.dtype == np.float64 else np.float32, copy=False)
+    lowest = values.min()
+    require(np.isfinite(lowest + values.max()), f"{name}: holds NaN or infinite values")
+    require(lowest >= 0, f"{name}: holds negative values, down to {lowest:.3g}; a map is a density")
+    return values
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")  # Never unpickles, and reads nothing before the size check.
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path}: not a whole .npy array of numbers ({error})") from None
+
+
+def _read_bin(path: Path, shapes: Sequence[tuple[int, int]], any_size: bool) -> np.ndarray:
+    length = path.stat().st_size
+    if named := re.search(r"_(\d+)x(\d+)_32b$", path.stem, re.IGNORECASE):
+        shapes = [(int(named[2]), int(named[1]))]
+    elif any_size:
+        shapes = [*shapes, (rows := max(math.isqrt(length // 8), 1), 2 * rows)]
+    for shape in shapes:
+        if length == 4 * math.prod(shape) > 0:
+            return np.memmap(path, "<f4", mode="r", shape=shape)
+    height, width = shapes[0]
+    raise InputError(f"{path}: has {length:,} bytes, but a {width}×{height} float32 map has {4 * height * width:,}")
+
+
+def _read_grey(path: Path) -> np.ndarray:
+    with open_picture(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in ("L", "F") or image.mode.startswith("I"):
+            return np.asarray(image)
+        colours = np.asarray(image.convert("RGB"))
+        is_grey = np.ptp(colours, axis=-1).max() <= _GREY_TOLERANCE
+        require(is_grey, f"{path}: is a coloured heat map, whose colours are not densities; give the grey map")
+        return np.asarray(image.convert("L"))
+
+
+def resize_map(values: Float[np.ndarray, "a b"], shape: tuple[int, int], *, wrap: bool) -> Float[np.ndarray, "h w"]:
+    """Bilinear, averaging when it shrinks, and across the left and right edges if `wrap`."""
+    if values.shape == shape:
+        return values
+    height, width = values.shape
+    margin = math.ceil(width / shape[1]) + 1 if wrap else 0
+    padded = np.pad(values.astype(np.float32, copy=False), [(0, 0), (margin, margin)], mode="wrap")
+    box = (margin, 0, margin + width, height)
+    return np.asarray(Image.fromarray(padded).resize(shape[::-1], Image.Resampling.BILINEAR, box))

@@ -1,0 +1,98 @@
+"""Picture files to upright RGB arrays. Shapes are (height, width)."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from data_pipeline.errors import InputError
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp")
+MAX_PIXELS = 32768 * 16384
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+
+# Pillow's own limit is below what 360° cameras write.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_HUGE_PIXELS = 10**8
+_one_huge_picture_at_a_time = threading.Lock()
+
+
+def describe(picture: Picture) -> str:
+    return str(picture) if isinstance(picture, str | os.PathLike) else "the picture"
+
+
+@contextlib.contextmanager
+def open_picture(picture: Picture) -> Iterator[Image.Image]:
+    """Reads the header only. Whatever goes wrong while the picture is open becomes an `InputError`."""
+    name, over_limit = describe(picture), "larger than the limit of 32768×16384 pixels"
+    try:
+        with _open(picture) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(f"{name}: {image.width}×{image.height} is {over_limit}")
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"{name}: {over_limit}") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name}: not a readable JPEG, PNG, WebP, TIFF or BMP picture") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or f'damaged or cut short ({error})'}") from None
+
+
+def _open(picture: Picture) -> contextlib.AbstractContextManager[Image.Image]:
+    if isinstance(picture, str | os.PathLike):
+        return Image.open(picture, formats=["JPEG", "PNG", "WEBP", "TIFF", "BMP"])
+    if isinstance(picture, Image.Image):
+        return contextlib.nullcontext(picture.copy())  # The caller's picture must not be turned or shrunk.
+    pixels = np.asarray(picture)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in [(), (1,), (3,), (4,)]:
+        raise InputError(f"a picture array must be uint8 [height, width, 3], not {pixels.dtype} {list(pixels.shape)}")
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def upright_shape(image: Image.Image) -> tuple[int, int]:
+    # Pillow turns a TIFF itself. The base class's `getexif` is used because PNG's decodes the whole picture.
+    turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def picture_shape(picture: Picture) -> tuple[int, int]:
+    with open_picture(picture) as image:
+        return upright_shape(image)
+
+
+def read_picture(picture: Picture, shape: tuple[int, int]) -> UInt8[np.ndarray, "h w 3"]:
+    with open_picture(picture) as image:
+        return decode(image, shape)
+
+
+def decode(image: Image.Image, shape: tuple[int, int], *, top_half: bool = False) -> UInt8[np.ndarray, "h w 3"]:
+    height, width = shape
+    wanted = (width, 2 * height if top_half else height)
+    is_huge = image.width * image.height > _HUGE_PIXELS
+    with _one_huge_picture_at_a_time if is_huge else contextlib.nullcontext():
+        # A JPEG decodes many times faster at a fraction of its size.
+        image.draft("RGB", wanted if upright_shape(image) == (image.height, image.width) else wanted[::-1])
+        ImageOps.exif_transpose(image, in_place=True)
+        if top_half:
+            image = image.crop((0, 0, image.width, max(image.height // 2, 1)))
+        return np.asarray(_to_rgb(image).resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip.
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    elif image.mode == "F":
+        image = image.point(lambda value: value * 255)
+    if image.has_transparency_data:  # What lies under transparent pixels was never seen.
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        backdrop = Image.new("RGB", image.size, "grey")
+        backdrop.paste(image, mask=image)
+        return backdrop
+    return image if image.mode == "RGB" else image.convert("RGB")

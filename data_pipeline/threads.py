@@ -1,0 +1,23 @@
+"""Work done ahead of its consumer."""
+
+import collections
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on a few threads, in order. Unlike `Executor.map` it runs only a little ahead, so memory stays flat."""
+    workers = min(os.cpu_count() or 1, 8)
+    pending: collections.deque[Future[Result]] = collections.deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""The `sal360` command."""

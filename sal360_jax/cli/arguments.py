@@ -1,0 +1,139 @@
+"""The command line's grammar. It imports nothing heavy, so that --help is instant."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_MODEL_HELP = "a shipped model's name, `equator`, a work directory or a .safetensors file"
+_PROTOCOLS = ["sphere", "salient360-2017", "salient360-2018", "salient360-toolbox", "mit"]
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="sal360", description="Predicts where people look in 360° pictures.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add_arguments, summary in [
+        ("predict", _predict, "write saliency maps of panoramas"),
+        ("train", _train, "train a network, or resume its run"),
+        ("evaluate", _evaluate, "score a model or a folder of maps on a dataset"),
+        ("density", _density, "make ground-truth maps from fixation files"),
+        ("stages", _stages, "score and draw each stage of an MRGAN360 model"),
+        ("reproduce", _reproduce, "train a paper's model and its ablations, and print its tables"),
+        ("convert", _convert, "move a model between JAX and PyTorch"),
+        ("export", _export, "save a model as a serialized jax.export function"),
+        ("scenes", _scenes, "write held-out rendered scenes with simulated gaze"),
+    ]:
+        add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    arguments, rest = parser.parse_known_args(argv)
+    arguments.overrides = {}
+    while rest and "config" in arguments and rest[0].startswith("--config."):
+        key, has_value, value = rest.pop(0).removeprefix("--config.").partition("=")
+        if not has_value:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
+        arguments.overrides[key] = value
+    if rest:
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    return arguments
+
+
+def _size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)
+    if not match or int(match[1]) * int(match[2]) > 32768 * 16384:
+        raise argparse.ArgumentTypeError(f"{text!r} is not WIDTHxHEIGHT, up to 32768x16384")
+    return int(match[1]), int(match[2])
+
+
+def _size_or_input(text: str) -> tuple[int, int] | str:
+    return "input" if text.lower() == "input" else _size(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 64:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 64")
+    return int(text)
+
+
+def _add_map_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    formats = ["png", "npy", "bin"]
+    parser.add_argument("--format", type=str.lower, choices=formats, default="png", help="default: 16-bit grey png")
+
+
+def _add_views(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--views", type=int, choices=[6, 18, 54, 486], help="MRGAN360's views (default: 54)")
+    parser.add_argument("--stages", type=_count, metavar="N", help="MRGAN360's stages (default: as trained)")
+
+
+def _add_dataset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help="a folder in any of the known layouts")
+    parser.add_argument("--split", help="default: test or val if the dataset has one, else all")
+    parser.add_argument("--protocol", type=str.lower, choices=_PROTOCOLS, help="default: the dataset's own")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
+    _add_map_output(parser)
+    parser.add_argument("--model", default="vfnet", metavar="M", help=f"{_MODEL_HELP} (default: vfnet)")
+    parser.add_argument("--size", type=_size_or_input, default=(1024, 512), metavar="WxH|input", help="default: 1024x512")
+    parser.add_argument("--overlay", action="store_true", help="also draw each map over its picture")
+    parser.add_argument("--viewports", type=_count, metavar="K", help="also write the K best views that do not overlap")
+    parser.add_argument("--projection", choices=["auto", "equirectangular", "stereo-tb"], default="auto")
+    _add_views(parser)
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "--config.KEY=VALUE changes any setting, as in --config.data.labelled=DIR --config.steps=100"
+    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="as in configs/vfnet.py:quick")
+    parser.add_argument("--workdir", metavar="DIR", help="default: a folder in runs/, named after the config and data")
+    cluster = parser.add_argument_group("several hosts (found automatically under Cloud TPU, Slurm and Open MPI)")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    cluster.add_argument("--num-processes", "--num_processes", type=int, metavar="N")
+    cluster.add_argument("--process-id", "--process_id", type=int, metavar="I")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_dataset(parser)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", metavar="M", help=_MODEL_HELP)
+    source.add_argument("--predictions", type=Path, metavar="DIR", help="maps named after the pictures")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores of every image")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page with every image, worst first")
+    _add_views(parser)
+
+
+def _density(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="FIXATION_FILE", help="gaze tables, or folders of them")
+    _add_map_output(parser)
+    parser.add_argument("--sigma", type=float, default=2.0, metavar="DEGREES", help="default: 2")
+    parser.add_argument("--size", type=_size, default=(1024, 512), metavar="WxH", help="default: 1024x512")
+    parser.add_argument("--image-size", type=_size, metavar="WxH", help="the picture's size, for coordinates in pixels")
+
+
+def _stages(parser: argparse.ArgumentParser) -> None:
+    _add_dataset(parser)
+    parser.add_argument("--model", required=True, metavar="M", help="a work directory or a .safetensors file")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.png", help="the picture of the stages")
+    _add_views(parser)
+
+
+def _reproduce(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Name the data as for train: --config.data.labelled=DIR --config.data.test=DIR,DIR and so on"
+    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="gets a work directory for each row")
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="M|FILE.pt")
+    parser.add_argument("target", type=Path, metavar="TARGET", help="a .pt or .safetensors file")
+    parser.add_argument("--compact", action="store_true", help="float16, and without an unchanged ImageNet backbone")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="M", help="a shipped model's name, a work directory or a .safetensors file")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    _add_views(parser)
+
+
+def _scenes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--count", type=_count, default=8, metavar="N", help="default: 8")

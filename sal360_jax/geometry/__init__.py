@@ -1,0 +1,1 @@
+"""Sphere coordinates, projections and density maps, as pure functions."""

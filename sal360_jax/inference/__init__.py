@@ -1,0 +1,1 @@
+"""Model files, prediction and map files."""

@@ -1,0 +1,41 @@
+"""Maps as files, and as colours over their pictures."""
+
+import io
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from data_pipeline.maps import resize_map
+from sal360_jax.geometry.density import unit_peak
+
+Pixels = UInt8[np.ndarray, "h w 3"]
+# From no attention to the most: clear, violet, red, orange, pale yellow, as RGBA.
+_HEAT_STOPS = np.array([[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]])
+_HEAT = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1).astype(np.uint8)
+
+
+def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str) -> bytes:
+    """A map with its peak at 1 as 16-bit grey "png", float32 "npy", or Salient360!'s "bin" with unit sum."""
+    if file_format == "png":
+        return encode_picture((saliency * 65535 + 0.5).astype(np.uint16), "PNG", compress_level=1)
+    if file_format == "bin":
+        return (saliency / np.float32(saliency.sum(dtype=np.float64))).astype("<f4", copy=False).tobytes()
+    buffer = io.BytesIO()
+    np.save(buffer, saliency)
+    return buffer.getvalue()
+
+
+def encode_picture(pixels: np.ndarray, file_format: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+def overlay(pixels: Pixels, saliency: Float[np.ndarray, "a b"], *, wrap: bool = True) -> Pixels:
+    levels = unit_peak(resize_map(saliency, pixels.shape[:2], wrap=wrap)) * 255
+    heat = Image.fromarray(_HEAT[levels.astype(np.uint8)])
+    picture = Image.fromarray(pixels).point(lambda value: value * 4 // 5)
+    picture.paste(heat, mask=heat)
+    return np.asarray(picture)

@@ -1,0 +1,96 @@
+"""The .safetensors file that holds all that prediction needs."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+
+from data_pipeline.errors import InputError, first_few, require
+from data_pipeline.files import write_whole
+from sal360_jax.inference import backbone
+from sal360_jax.models.architectures import Architecture, make_architecture
+
+FORMAT_VERSION = 1
+SHIPPED = epath.Path(__file__).parent / "weights"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    architecture: Architecture
+    weights: dict[str, np.ndarray]  # Flax's variables, with their paths joined by dots.
+    trained_on: str
+
+    def metadata(self) -> dict[str, str]:
+        return {
+            "format_version": str(FORMAT_VERSION),
+            "network": self.architecture.network,
+            "architecture": json.dumps(dataclasses.asdict(self.architecture)),
+            "trained_on": self.trained_on,
+        }
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], weights: Mapping[str, np.ndarray], name: object) -> "SavedModel":
+        try:
+            version = int(metadata["format_version"])
+            require(version <= FORMAT_VERSION, f"has format version {version}; upgrade sal360-jax to open it")
+            architecture = make_architecture(metadata["network"], json.loads(metadata["architecture"]))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise InputError(f"{name}: not a sal360 model (it does not describe its architecture)") from None
+        own = {key: value.astype(np.float32, copy=False) for key, value in weights.items()}
+        require(all(np.isfinite(value).all() for value in own.values()), f"{name}: holds weights that are not finite")
+        borrowed = backbone.imagenet_weights() if metadata.get("backbone") == backbone.REPOSITORY else {}
+        return cls(architecture, borrowed | own, metadata.get("trained_on", ""))
+
+
+def write_model(model: SavedModel, path: str | os.PathLike[str], *, compact: bool = False) -> None:
+    """`compact` stores kernels as float16, and names the ImageNet backbone in place of holding it if it is unchanged."""
+    weights, metadata = model.weights, model.metadata()
+    if compact and getattr(model.architecture, "has_resnet34", False):
+        imagenet = backbone.imagenet_weights()
+        if all(np.array_equal(weights[key], value) for key, value in imagenet.items()):
+            weights = {key: value for key, value in weights.items() if key not in imagenet}
+            metadata["backbone"] = backbone.REPOSITORY
+    tensors = {
+        key: np.ascontiguousarray(value, np.float16 if compact and value.ndim > 1 else np.float32)
+        for key, value in weights.items()
+    }
+    write_whole(path, safetensors.numpy.save(tensors, metadata))
+
+
+def read_model(name: str | os.PathLike[str]) -> SavedModel:
+    """`name` is a shipped model's, a work directory or a .safetensors file."""
+    path = find_model(name)
+    content = path.read_bytes()
+    try:
+        weights = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise InputError(f"{path}: not a whole .safetensors file ({error})") from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return SavedModel.from_metadata(header.get("__metadata__") or {}, weights, path)
+
+
+def find_model(name: str | os.PathLike[str]) -> epath.Path:
+    shipped = {path.stem: path for path in SHIPPED.glob("*.safetensors")}
+    if isinstance(name, str) and name in shipped:
+        return shipped[name]
+    path = epath.Path(name).expanduser()
+    if path.is_dir():
+        require((path / "model.safetensors").exists(), f"{path}: holds no model.safetensors")
+        return path / "model.safetensors"
+    if not path.exists() and name in ("vfnet", "mrgan360"):
+        raise InputError(f"no weights ship for {name}: train it with `sal360 train --config={name}:shipped`")
+    choices = ", ".join([*shipped, "equator"])
+    require(path.exists(), f"{name}: no such model; give {choices}, a work directory or a .safetensors file")
+    return path
+
+
+def require_same_shapes(expected: Mapping[str, Any], found: Mapping[str, Any], name: object) -> None:
+    wrong = [key for key in {**expected, **found} if np.shape(expected.get(key)) != np.shape(found.get(key))]
+    require(not wrong, f"{name}: its weights do not fit the architecture: {first_few(wrong, 3)}")

@@ -1,0 +1,120 @@
+"""The two networks as predictors. Their compiled code is shared by all models of one architecture."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.errors import FlaxError
+from flax.traverse_util import unflatten_dict
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt8
+from tqdm import tqdm
+
+from data_pipeline.errors import InputError, require
+from data_pipeline.pictures import Picture, read_picture
+from sal360_jax import runtime
+from sal360_jax.geometry.cube import FACE_ROTATIONS, c2e, e2c
+from sal360_jax.geometry.sphere import equator_prior, rotate
+from sal360_jax.geometry.views import CUBE_ANGLES, cube_rotations, perspective_view
+from sal360_jax.inference.model_file import SavedModel
+from sal360_jax.inference.predictor import Map, Predictor
+from sal360_jax.models.architectures import MRGANArchitecture, VFNetArchitecture
+from sal360_jax.models.layers import Mode
+from sal360_jax.models.mrgan360 import Generator
+from sal360_jax.models.vfnet import VFNet
+
+_compiled = functools.partial(jax.jit, static_argnums=(0, 1))
+
+
+def _apply(module: Any, variables: Any, *arguments: Any) -> Any:
+    try:
+        return module.apply(variables, *arguments)
+    except FlaxError as error:
+        raise InputError(f"the model's weights do not fit its architecture ({str(error).split(' (http')[0]})") from None
+
+
+@_compiled
+def vfnet_maps(
+    architecture: VFNetArchitecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "b h w 3"]
+) -> Float[Array, "b h w"]:
+    return _apply(VFNet(architecture), variables, (pixels / 255).astype(dtype), Mode())[0]
+
+
+@_compiled
+def view_maps(
+    architecture: MRGANArchitecture, dtype: DTypeLike, variables: Any, views: UInt8[Array, "b h w 3"]
+) -> Float[Array, "stages b h w"]:
+    return _apply(Generator(architecture), variables, (views / 255).astype(dtype))
+
+
+@_compiled
+def cube_maps(
+    architecture: MRGANArchitecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "h w 3"], turn: Array
+) -> Float[Array, "rows columns stages"]:
+    """One turned cube of the dense projection: out to six views, through the generator, and back."""
+    views = perspective_view(pixels, rotate(turn, FACE_ROTATIONS.mT).mT, architecture.view_shape)
+    height = architecture.view_width
+    maps = c2e(jnp.moveaxis(view_maps(architecture, dtype, variables, views), 0, -1), height, turn)
+    return maps * equator_prior(height, architecture.equator_bias)[..., None] if architecture.equator_bias else maps
+
+
+class NetworkPredictor(Predictor):
+    def __init__(self, model: SavedModel, precision: str) -> None:
+        runtime.configure_jax()
+        self.architecture = model.architecture
+        self.trained_on = model.trained_on
+        self.height = model.architecture.height
+        self.dtype = runtime.compute_dtype(precision)
+        self.variables = jax.device_put(unflatten_dict(model.weights, sep="."))
+
+    def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
+        """`run` for one panorama, as a function that JAX can trace."""
+        raise NotImplementedError
+
+
+class VFNetPredictor(NetworkPredictor):
+    def __init__(self, model: SavedModel, precision: str = "auto") -> None:
+        super().__init__(model, precision)
+        self.batch_size = 1 if jax.default_backend() == "cpu" else 16
+
+    def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
+        return np.asarray(vfnet_maps(self.architecture, self.dtype, self.variables, pixels))
+
+    def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "h w"]:
+        return vfnet_maps(self.architecture, self.dtype, self.variables, pixels[None])[0]
+
+    def predict_flat(self, picture: Picture) -> Map:
+        """Shows the photograph on all faces of the cube, and reads the front one."""
+        size = self.height // 2
+        faces = np.broadcast_to(read_picture(picture, (size, size)), (6, size, size, 3))
+        pixels = np.asarray(c2e(faces, self.height)).round().astype(np.uint8)
+        return np.asarray(e2c(self.run(pixels[None])[0, ..., None], size))[0, ..., 0]
+
+
+class MRGANPredictor(NetworkPredictor):
+    architecture: MRGANArchitecture
+
+    def __init__(self, model: SavedModel, precision: str = "auto", views: int = 54) -> None:
+        require(views in CUBE_ANGLES, f"the number of views must be one of {', '.join(map(str, CUBE_ANGLES))}")
+        super().__init__(model, precision)
+        self.turns = cube_rotations(views).astype(np.float32)
+
+    def run_stages(self, pixels: UInt8[np.ndarray, "h w 3"]) -> Float[np.ndarray, "stages rows columns"]:
+        """Dense cubic projection (§III-B). One cube at a time, so that memory does not grow with the views."""
+        panorama, total = jnp.asarray(pixels), jnp.zeros(())
+        for turn in tqdm(self.turns, "Views", unit="view", unit_scale=6, leave=False, delay=1, disable=None):
+            total = (total + cube_maps(self.architecture, self.dtype, self.variables, panorama, turn)).block_until_ready()
+        return np.moveaxis(np.asarray(total), -1, 0) / len(self.turns)
+
+    def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
+        return np.stack([self.run_stages(panorama)[-1] for panorama in pixels])
+
+    def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
+        one_cube = functools.partial(cube_maps, self.architecture, self.dtype, self.variables, pixels)
+        return jax.lax.map(lambda turn: one_cube(turn)[..., -1], self.turns).mean(axis=0)
+
+    def predict_flat(self, picture: Picture) -> Map:
+        pixels = read_picture(picture, self.architecture.view_shape)
+        return np.asarray(view_maps(self.architecture, self.dtype, self.variables, pixels[None]))[-1, 0]

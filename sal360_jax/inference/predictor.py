@@ -1,0 +1,88 @@
+"""What every model does around its network: reading pictures, batching and sizing the maps."""
+
+import abc
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from data_pipeline.errors import require
+from data_pipeline.maps import resize_map
+from data_pipeline.panoramas import Panorama, read_panorama
+from data_pipeline.pictures import MAX_PIXELS, Picture
+from data_pipeline.threads import map_ahead
+from sal360_jax.geometry.density import unit_peak
+from sal360_jax.geometry.sphere import equator_prior
+
+Map = Float[np.ndarray, "h w"]
+Size = tuple[int, int] | str  # (width, height), or "input" for the picture's own.
+DEFAULT_SIZE = (1024, 512)
+
+
+class Predictor(abc.ABC):
+    """Maps are float32 densities per solid angle, with their peak at 1."""
+
+    height: int  # Of the panoramas that the network reads.
+    batch_size = 1
+
+    @abc.abstractmethod
+    def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
+        """The network's maps of panoramas, at its own size and scale."""
+
+    @abc.abstractmethod
+    def predict_flat(self, picture: Picture) -> Map:
+        """The map of an ordinary photograph, at the network's own size. It spans the whole picture."""
+
+    def predict(self, picture: Picture, *, size: Size = DEFAULT_SIZE, projection: str = "auto") -> Map:
+        """`picture` is a path, a PIL image or a uint8 array."""
+        panorama = read_panorama(picture, self.height, projection)
+        return self.finish(self.run(panorama.pixels[None])[0], panorama, size)
+
+    def predict_many(
+        self, pictures: Iterable[Picture], *, size: Size = DEFAULT_SIZE, projection: str = "auto"
+    ) -> Iterator[Map]:
+        """The maps in order, lazily. The next pictures are decoded while the network runs."""
+        require(not isinstance(pictures, str | Path), "predict_many takes a list of pictures; for one, use predict")
+        panoramas = map_ahead(lambda picture: read_panorama(picture, self.height, projection), pictures)
+        return (self.finish(raw, panorama, size) for panorama, raw in self.run_many(panoramas))
+
+    def run_many(self, panoramas: Iterable[Panorama]) -> Iterator[tuple[Panorama, Map]]:
+        remaining = iter(panoramas)
+        while batch := list(itertools.islice(remaining, self.batch_size)):
+            # A short batch is filled up, so that it needs no compilation of its own.
+            filled = batch if len(batch) == 1 else itertools.islice(itertools.cycle(batch), self.batch_size)
+            yield from zip(batch, self.run(np.stack([panorama.pixels for panorama in filled])), strict=False)
+
+    def finish(self, raw: Map, panorama: Panorama, size: Size) -> Map:
+        """Sizes and scales a map from `run`, and clears what the picture does not cover."""
+        shape = panorama.source_shape if isinstance(size, str) else (size[1], size[0])
+        is_valid = (size == "input" or not isinstance(size, str)) and min(shape) > 0 and np.prod(shape) <= MAX_PIXELS
+        require(is_valid, f'a map\'s size is "input" or (width, height), up to 32768×16384, not {size}')
+        saliency = self.resize(raw, shape)
+        if panorama.coverage is not None:
+            saliency = saliency * (resize_map(panorama.coverage.astype(np.float32), shape, wrap=True) >= 0.5)
+        return unit_peak(saliency)
+
+    def resize(self, raw: Map, shape: tuple[int, int]) -> Map:
+        return resize_map(raw, shape, wrap=True)
+
+
+class EquatorPrior(Predictor):
+    """exp(−|latitude| / 20°), whatever the picture shows: the baseline that a model has to beat."""
+
+    height = 64
+
+    def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
+        return np.broadcast_to(equator_prior(self.height), pixels.shape[:3])
+
+    def predict_flat(self, picture: Picture) -> Map:
+        return self.at_shape((256, 256))
+
+    def resize(self, raw: Map, shape: tuple[int, int]) -> Map:
+        return self.at_shape(shape)
+
+    @staticmethod
+    def at_shape(shape: tuple[int, int]) -> Map:
+        return np.broadcast_to(equator_prior(shape[0]).astype(np.float32), shape)

@@ -1,0 +1,75 @@
+"""The settings that define each network. Configs and model files both hold these; the defaults are the papers'."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from data_pipeline.errors import InputError, require
+
+
+@dataclasses.dataclass(frozen=True)
+class VFNetArchitecture:
+    network: ClassVar[str] = "vfnet"
+
+    height: int = 256  # Of the input panorama.
+    blocks: tuple[int, ...] = (3, 4, 6, 3)  # ResNet-34's.
+    width: int = 64  # Channels of the backbone's first level.
+    channels: int = 64  # Of every layer after the backbone.
+    fusion: str = "vfai"
+    wrap: bool = False  # Pad and resize across the seam.
+    equator_bias: float = 0.0  # If not 0, maps are multiplied by exp(−|latitude| / this many degrees).
+    initial_logit: float = 0.0  # The bias before the heads' sigmoids when training starts.
+
+    def __post_init__(self) -> None:
+        require(0 < self.height <= 4096 and self.height % 64 == 0, "model.height must be a multiple of 64, up to 4096")
+        require(len(self.blocks) == 4 and 0 < min(self.blocks) <= max(self.blocks) <= 64, "model.blocks: 4 of 1 to 64")
+        require(min(self.width, self.channels) > 0, "model.width and model.channels must be positive")
+        require(self.fusion in ("vfai", "ac", "mc"), "model.fusion must be vfai, ac or mc")
+        require(self.equator_bias >= 0, "model.equator_bias must not be negative")
+
+    @property
+    def has_resnet34(self) -> bool:
+        return (self.blocks, self.width) == (VFNetArchitecture.blocks, VFNetArchitecture.width)
+
+
+@dataclasses.dataclass(frozen=True)
+class MRGANArchitecture:
+    network: ClassVar[str] = "mrgan360"
+
+    view_height: int = 192
+    view_width: int = 256
+    channels: int = 24
+    dilations: tuple[int, ...] = (1, 1, 2, 4, 8, 16)  # Of the recurrent layers L0 to L5.
+    stages: int = 6
+    cell: str = "gru"
+    equator_bias: float = 0.0  # As in VFNet; applied to the assembled panorama.
+
+    def __post_init__(self) -> None:
+        sides_fit = all(0 < side <= 2048 and side % 8 == 0 for side in (self.view_height, self.view_width))
+        require(sides_fit, "model.view_height and model.view_width must be multiples of 8, up to 2048")
+        require(self.channels >= 4, "model.channels must be at least 4")
+        require(0 < len(self.dilations) <= 64 and min(self.dilations) > 0, "model.dilations must be positive")
+        require(0 < self.stages <= 64, "the number of stages must be from 1 to 64")
+        require(self.cell in ("gru", "rnn", "lstm"), "model.cell must be gru, rnn or lstm")
+        require(self.equator_bias >= 0, "model.equator_bias must not be negative")
+
+    @property
+    def view_shape(self) -> tuple[int, int]:
+        return self.view_height, self.view_width
+
+    @property
+    def height(self) -> int:
+        """Of the panorama from which views are cut: four of them span the equator."""
+        return 2 * self.view_width
+
+
+Architecture = VFNetArchitecture | MRGANArchitecture
+
+
+def make_architecture(network: str, settings: Mapping[str, Any]) -> Architecture:
+    kinds: tuple[type[Architecture], ...] = (VFNetArchitecture, MRGANArchitecture)
+    for kind in kinds:
+        if kind.network == network:
+            fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()}
+            return kind(**fields)
+    raise InputError(f"unknown network {network!r}: choose vfnet or mrgan360")

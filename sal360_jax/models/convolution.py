@@ -1,0 +1,68 @@
+"""Convolution with PyTorch's padding, in the form that XLA runs fastest."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Features = Float[Array, "b h w c"]
+Kernel = Float[Array, "k k c o"]
+
+
+def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
+    """Pads with zeros, or across the left and right edges if `wrap`. Computes in the type of `x`."""
+    kernel = kernel.astype(x.dtype)
+    if kernel.shape[0] == 1:
+        return x[:, ::stride, ::stride] @ kernel[0, 0]
+    if kernel.shape[0] == 3 and stride == 1 and (dilation > 1 or jax.default_backend() == "cpu"):
+        return _conv_3x3(x, kernel, dilation, wrap)
+    return plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap)
+
+
+def plain_conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
+    rows, columns = (dilation * (size // 2) for size in kernel.shape[:2])
+    if wrap:
+        x, columns = pad_axis(x, 2, columns, wrap=True), 0
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        window_strides=(stride, stride),
+        padding=[(rows, rows), (columns, columns)],
+        rhs_dilation=(dilation, dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+
+
+def pad_axis(x: Array, axis: int, amount: int, *, wrap: bool = False) -> Array:
+    widths = [(amount, amount) if index == axis else (0, 0) for index in range(x.ndim)]
+    return jnp.pad(x, widths, mode="wrap" if wrap else "constant")
+
+
+def _forward(x: Features, kernel: Kernel, dilation: int, wrap: bool) -> Features:
+    # Taps that fall wholly on the padding add nothing.
+    if dilation >= x.shape[1]:
+        kernel = kernel[1:2]
+    if dilation >= x.shape[2] and not wrap:
+        kernel = kernel[:, 1:2]
+    return plain_conv(x, kernel, dilation=dilation, wrap=wrap)
+
+
+def _shifted_copies(x: Features, axis: int, dilation: int, *, wrap: bool = False) -> Float[Array, "pixels 3*c"]:
+    padded = pad_axis(x, axis, dilation, wrap=wrap)
+    copies = [jax.lax.slice_in_dim(padded, tap * dilation, tap * dilation + x.shape[axis], axis=axis) for tap in range(3)]
+    return jnp.concatenate(copies, axis=-1).reshape(-1, 3 * x.shape[-1])
+
+
+def _backward(dilation: int, wrap: bool, saved: tuple[Features, Kernel], gradient: Features) -> tuple[Features, Kernel]:
+    # XLA's own weight gradient is several times slower than the forward pass on CPU, and far slower on GPU when
+    # dilated. Three sideways shifts of the input against three vertical shifts of the gradient give all nine taps
+    # in one matrix product.
+    x, kernel = saved
+    taps = _shifted_copies(x, 2, dilation, wrap=wrap).T @ _shifted_copies(gradient, 1, dilation)
+    kernel_gradient = taps.reshape(3, x.shape[-1], 3, -1).transpose(2, 0, 1, 3)[::-1]
+    return _forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3), dilation, wrap), kernel_gradient
+
+
+_conv_3x3 = functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))(_forward)
+_conv_3x3.defvjp(lambda x, kernel, *options: (_forward(x, kernel, *options), (x, kernel)), _backward)

@@ -1,0 +1,96 @@
+"""Layers that the networks share."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sal360_jax.models.convolution import Features, conv
+
+he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+NORM_MOMENTUM = 0.9
+NORM_EPSILON = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How a batch goes through a network."""
+
+    train: bool = False
+    # Equal parts of the batch that BatchNorm keeps apart. Only the first updates the running averages.
+    groups: int = 1
+    # The device axis over which BatchNorm pools its statistics.
+    axis_name: str | None = None
+    # Whether the left and right edges meet, as they do in longitude.
+    wrap: bool = False
+
+
+class Conv(nn.Module):
+    features: int
+    size: int = 3
+    dilation: int = 1
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+        y = conv(x, kernel, dilation=self.dilation)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype) if self.use_bias else y
+
+
+def dense(features: int, x: Float[Array, "... c"], *, name: str) -> Float[Array, "... features"]:
+    return nn.Dense(features, dtype=x.dtype, kernel_init=he_normal, name=name)(x)
+
+
+class ConvNorm(nn.Module):
+    """A convolution, then BatchNorm."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    dilation: int = 1
+    initial_bias: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Features, mode: Mode) -> Features:
+        shape = (self.features,)
+        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.constant(self.initial_bias), shape)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
+
+        y = conv(x, kernel, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
+        grouped = y.reshape(mode.groups, -1, self.features).astype(jnp.float32)
+        if mode.train:
+            mean, var = _moments(grouped, mode.axis_name)
+            running_mean.value += (1 - NORM_MOMENTUM) * (mean[0, 0] - running_mean.value)
+            running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] - running_var.value)
+        else:
+            mean, var = running_mean.value, running_var.value
+        gain = scale * jax.lax.rsqrt(var + NORM_EPSILON)
+        return (grouped * gain + (bias - mean * gain)).astype(y.dtype).reshape(y.shape)
+
+
+def _moments(x: Float[Array, "g n c"], axis_name: str | None) -> tuple[Float[Array, "g 1 c"], Float[Array, "g 1 c"]]:
+    moments = jnp.stack([x.mean(axis=1, keepdims=True), jnp.square(x).mean(axis=1, keepdims=True)])
+    mean, mean_square = jax.lax.pmean(moments, axis_name) if axis_name else moments
+    return mean, jnp.maximum(mean_square - jnp.square(mean), 0)
+
+
+def upsample(x: Features, shape: tuple[int, ...], *, wrap: bool = False) -> Features:
+    """Bilinear resizing to (height, width) with samples at pixel centres, across the seam if `wrap`."""
+    if x.shape[1:3] == shape:
+        return x
+    down = _interpolation_matrix(x.shape[1], shape[0], wrap=False).astype(x.dtype)
+    across = _interpolation_matrix(x.shape[2], shape[1], wrap=wrap).astype(x.dtype)
+    return jnp.einsum("Hh,bhWc->bHWc", down, jnp.einsum("Ww,bhwc->bhWc", across, x))
+
+
+def _interpolation_matrix(source: int, target: int, *, wrap: bool) -> Float[np.ndarray, "target source"]:
+    positions = (np.arange(target) + 0.5) * source / target - 0.5
+    period = source if wrap else None
+    return np.stack([np.interp(positions, np.arange(source), unit, period=period) for unit in np.eye(source)], axis=1)

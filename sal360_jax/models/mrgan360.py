@@ -1,0 +1,130 @@
+"""MRGAN360 (Gao et al.). Equation numbers are the paper's. Pictures are RGB from 0 to 1."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sal360_jax.models.architectures import MRGANArchitecture
+from sal360_jax.models.convolution import Features
+from sal360_jax.models.layers import Conv, dense
+
+# A layer's output at the previous stage and, for an LSTM, its memory. None before the first stage stands for zeros,
+# which spares that stage its U convolutions.
+CellState = tuple[Features, ...] | None
+
+
+def leaky_relu(x: Array) -> Array:
+    return nn.leaky_relu(x, 0.2)
+
+
+class ConvGRU(nn.Module):
+    """Eq. 3–6. `w` holds W_z, W_r and W_n side by side, and `u` holds U_z and U_r."""
+
+    channels: int
+    dilation: int
+
+    @nn.compact
+    def __call__(self, x: Features, state: CellState) -> tuple[Features]:
+        z, r, n = jnp.split(Conv(3 * self.channels, dilation=self.dilation, name="w")(x), 3, axis=-1)
+        if state is None:
+            return (nn.sigmoid(z) * nn.tanh(n),)
+        (previous,) = state
+        u_z, u_r = jnp.split(Conv(2 * self.channels, use_bias=False, name="u")(previous), 2, axis=-1)
+        z, r = nn.sigmoid(z + u_z), nn.sigmoid(r + u_r)
+        n = nn.tanh(n + Conv(self.channels, use_bias=False, name="u_n")(r * previous))
+        return ((1 - z) * previous + z * n,)
+
+
+class ConvRNN(nn.Module):
+    channels: int
+    dilation: int
+
+    @nn.compact
+    def __call__(self, x: Features, state: CellState) -> tuple[Features]:
+        x = Conv(self.channels, dilation=self.dilation, name="w")(x)
+        return (nn.tanh(x if state is None else x + Conv(self.channels, use_bias=False, name="u")(state[0])),)
+
+
+class ConvLSTM(nn.Module):
+    channels: int
+    dilation: int
+
+    @nn.compact
+    def __call__(self, x: Features, state: CellState) -> tuple[Features, Features]:
+        gates = Conv(4 * self.channels, dilation=self.dilation, name="w")(x)
+        if state is not None:
+            gates += Conv(4 * self.channels, use_bias=False, name="u")(state[0])
+        write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
+        memory = nn.sigmoid(write) * nn.tanh(candidate) + (0 if state is None else nn.sigmoid(forget) * state[1])
+        return nn.sigmoid(read) * nn.tanh(memory), memory
+
+
+CELLS: dict[str, Any] = {"gru": ConvGRU, "rnn": ConvRNN, "lstm": ConvLSTM}
+
+
+class SqueezeExcitation(nn.Module):
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        channels = x.shape[-1]
+        squeezed = nn.relu(dense(channels // 4, x.mean(axis=(1, 2), keepdims=True), name="squeeze"))
+        return x * nn.sigmoid(dense(channels, squeezed, name="excite"))
+
+
+class Stage(nn.Module):
+    """f_CNN of Eq. 1: layers L0 to L7."""
+
+    architecture: MRGANArchitecture
+
+    @nn.compact
+    def __call__(self, x: Features, states: list[CellState]) -> tuple[Float[Array, "b h w 1"], list[CellState]]:
+        cell, channels = CELLS[self.architecture.cell], self.architecture.channels
+        new_states: list[CellState] = []
+        for i, (dilation, state) in enumerate(zip(self.architecture.dilations, states, strict=True)):
+            x, *memory = cell(channels, dilation, name=f"cell{i}")(x, state)
+            x = leaky_relu(SqueezeExcitation(name=f"se{i}")(x))
+            new_states.append((x, *memory))
+        x = leaky_relu(SqueezeExcitation(name="se_decode")(Conv(channels, name="decode")(x)))
+        return nn.sigmoid(Conv(1, 1, name="logit")(x).astype(jnp.float32)), new_states
+
+
+class Generator(nn.Module):
+    """Gives every stage's map, in float32. The stages share their weights, so their number is free to change."""
+
+    architecture: MRGANArchitecture
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "stages b h w"]:
+        def refine(stage: Stage, carry: tuple[Array, list[CellState]], _: None) -> tuple[Any, Array]:
+            saliency, states = carry
+            saliency, states = stage(images * saliency.astype(images.dtype), states)  # Eq. 2
+            return (saliency, states), saliency
+
+        stage = Stage(self.architecture, name="stage")
+        first, states = stage(images, [None] * len(self.architecture.dilations))
+        if self.is_initializing():
+            stage(images, states)  # The first stage has no use for U, and so has not made it.
+        length = self.architecture.stages - 1
+        scan = nn.scan(refine, variable_broadcast="params", split_rngs={"params": False}, length=length)
+        _, later = scan(stage, (first, states), None)
+        return jnp.concatenate([first[None], later])[..., 0]
+
+
+class Discriminator(nn.Module):
+    """Table I. Gives the logit that a map is the true one for its picture."""
+
+    width: int = 32
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "b h w 3"], saliency: Float[Array, "b h w"]) -> Float[Array, "b"]:
+        x = jnp.concatenate([images, saliency[..., None].astype(images.dtype)], axis=-1)
+        x = leaky_relu(Conv(3, 1, name="conv1")(x))
+        for number in range(2, 7):
+            x = leaky_relu(Conv(self.width if number == 2 else 2 * self.width, name=f"conv{number}")(x))
+            if number % 2 == 0:
+                batch, height, width, channels = x.shape
+                x = x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
+        x = nn.tanh(dense(100, jax.lax.collapse(x, 1), name="fc1"))
+        return dense(1, nn.tanh(dense(2, x, name="fc2")), name="fc3")[:, 0].astype(jnp.float32)

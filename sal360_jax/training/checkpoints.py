@@ -1,0 +1,66 @@
+"""Orbax checkpoints. The step is the whole position of a run, since data order and random draws follow from it."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from data_pipeline.errors import InputError, require
+from sal360_jax.training.recipe import State
+
+FORMAT_VERSION = 1
+
+
+class Checkpoints(contextlib.AbstractContextManager):
+    """Keeps the last two. A save becomes visible only when it is whole."""
+
+    def __init__(self, directory: epath.Path) -> None:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        self.directory = directory
+        self._manager = ocp.CheckpointManager(directory, options=options)
+
+    def __exit__(self, *_: object) -> None:
+        self._manager.close()
+
+    def latest_step(self) -> int:
+        return self._manager.latest_step() or 0
+
+    def save(self, step: int, state: State) -> None:
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(_by_path(state)), format=ocp.args.JsonSave({"version": FORMAT_VERSION})
+        )
+        with _reported(f"{self.directory}: could not save step {step}; the last whole checkpoint is kept"):
+            self._manager.save(step, args=items, force=True)
+
+    def restore(self, step: int, template: State, mesh: Mesh) -> State:
+        """`template` gives the shapes; the checkpoint may come from any number of devices."""
+        sharding = NamedSharding(mesh, PartitionSpec())
+        targets = {path: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for path, x in _by_path(template).items()}
+        with _reported(f"{self.directory / str(step)}: could not be read; delete it to resume from the one before"):
+            version = self._manager.restore(step, args=ocp.args.Composite(format=ocp.args.JsonRestore())).format["version"]
+            require(version <= FORMAT_VERSION, f"{self.directory}: has format version {version}; upgrade sal360-jax")
+            arrays = self._manager.restore(step, args=ocp.args.Composite(state=ocp.args.StandardRestore(targets))).state
+        return jax.tree.unflatten(jax.tree.structure(template), [arrays[path] for path in targets])
+
+
+def _by_path(state: State) -> dict[str, jax.Array]:
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(state)}
+
+
+@contextlib.contextmanager
+def _reported(message: str) -> Iterator[None]:
+    """Orbax reports a full disk or a damaged file as any of several errors, after logging their tracebacks."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = "no space left on the disk" if "No space left" in repr(error) else str(error).split("\n")[0][:200]
+        raise InputError(f"{message} ({cause})") from error

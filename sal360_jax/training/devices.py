@@ -1,0 +1,68 @@
+"""Spreads a step over all devices: weights are replicated, and the batch is split."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from data_pipeline.errors import require
+from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase, State
+
+
+def is_primary() -> bool:
+    return jax.process_index() == 0
+
+
+def wait_for_all(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def make_mesh() -> Mesh:
+    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def fit_batch(batch_size: int, devices: int, *, set_by_user: bool) -> int:
+    """Rounds a recipe's batch up to a multiple of the device count."""
+    rounded = math.ceil(batch_size / devices) * devices
+    nearby = ", ".join(str(size) for size in (rounded - devices, rounded, rounded + devices) if size)
+    fits = rounded == batch_size or not set_by_user
+    require(fits, f"batch_size={batch_size} does not divide over {devices} devices; sizes that do: {nearby}, ...")
+    return rounded
+
+
+def local_rows(batch_size: int, mesh: Mesh) -> list[int]:
+    """The rows of the global batch that this process loads.
+
+    A run resumed on devices that its batch does not divide repeats every row equally, which changes no mean.
+    """
+    rows = np.repeat(np.arange(batch_size), math.lcm(batch_size, mesh.size) // batch_size).reshape(mesh.size, -1)
+    return rows[[device.process_index == jax.process_index() for device in mesh.devices]].ravel().tolist()
+
+
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    """`tree` must be the same in every process."""
+    sharding = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, np.asarray(x), np.shape(x)), tree)
+
+
+def shard(local: Any, mesh: Mesh) -> Any:
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, PartitionSpec(AXIS)), local)
+
+
+def parallel_step(phase: Phase, mesh: Mesh | AbstractMesh) -> Callable[..., tuple[State, Metrics, Array]]:
+    """The phase's step, which also tells every process the highest signal that any has caught."""
+
+    def step(state: State, batch: Batch, clock: Clock, signals: Array) -> tuple[State, Metrics, Array]:
+        return *phase.step(state, batch, clock), jax.lax.pmax(signals[0], AXIS)
+
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    # Without the variance check, gradients and collectives mean what they do under `jax.pmap`.
+    mapped = jax.shard_map(step, mesh=mesh, in_specs=(whole, split, whole, split), out_specs=whole, check_vma=False)
+    return jax.jit(mapped, donate_argnums=0)

@@ -1,0 +1,53 @@
+"""A run's metrics, as metrics.jsonl, TensorBoard events and a picture of the curves."""
+
+import contextlib
+import io
+import json
+from typing import Any
+
+from etils import epath
+from tensorboardX import SummaryWriter
+
+from data_pipeline.files import is_remote, write_whole
+
+
+class History(contextlib.AbstractContextManager):
+    def __init__(self, workdir: epath.Path, resumed_step: int) -> None:
+        """Forgets the steps after `resumed_step`, which are about to be taken again."""
+        self._workdir, self._path = workdir, workdir / "metrics.jsonl"
+        lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
+        rows = [json.loads(line) for line in lines if line.endswith("\n")]  # A kill can cut the last line short.
+        self.rows = [row for row in rows if row["step"] <= resumed_step]
+        self._write_all()
+        self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=resumed_step + 1)
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+
+    def add(self, row: dict[str, Any]) -> None:
+        self.rows.append(row)
+        if is_remote(self._path):  # Objects cannot be appended to.
+            self._write_all()
+        else:
+            with self._path.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        for name in row.keys() - {"step", "phase"}:
+            self._events.add_scalar(name, row[name], row["step"])
+        self._events.flush()
+
+    def _write_all(self) -> None:
+        write_whole(self._path, "".join(json.dumps(row) + "\n" for row in self.rows).encode())
+
+    def draw_curves(self) -> None:
+        from matplotlib.figure import Figure  # Slow to import.
+
+        present = dict.fromkeys(name for row in self.rows for name in row)
+        names = ["loss", *(name for name in present if name not in ("step", "phase", "loss", "seconds_per_step"))]
+        lines = (len(names) + 2) // 3
+        figure = Figure(figsize=(12, 3 * lines), layout="constrained")
+        for index, name in enumerate(names, 1):
+            axes = figure.add_subplot(lines, 3, index, title=name, xlabel="step")
+            axes.plot(*zip(*((row["step"], row[name]) for row in self.rows if name in row), strict=True), marker=".")
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=80)
+        write_whole(self._workdir / "curves.png", buffer.getvalue())

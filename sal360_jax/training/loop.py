@@ -1,0 +1,102 @@
+"""The training loop, for any recipe."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Iterator, Mapping
+
+import jax
+import numpy as np
+from clu.metrics import Average
+from jax.sharding import Mesh
+from tqdm import tqdm
+
+from data_pipeline.errors import require
+from data_pipeline.loader import Stream, batches
+from sal360_jax.training import devices
+from sal360_jax.training.recipe import Clock, Phase, State
+from sal360_jax.training.results import Results
+
+
+class Interrupted(Exception):
+    """The run was told to stop, and has saved."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"Saved step {step} on {signal.Signals(signal_number).name}. The same command resumes.")
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def catching_signals() -> Iterator[list[int]]:
+    """Turns SIGTERM and Ctrl-C into entries of a list. A second Ctrl-C stops at once."""
+    caught: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def run_phase(
+    phase: Phase,
+    span: range,
+    start: int,
+    state: State,
+    *,
+    streams: Mapping[str, Stream],
+    mesh: Mesh,
+    results: Results,
+    signals: list[int],
+) -> State:
+    """Takes the steps of `span`, counted over the whole run, from `start` on."""
+    config = results.config
+    step_function = devices.parallel_step(phase, mesh)
+    loader = batches(
+        {role: streams[role] for role in phase.sources},
+        seed=config.seed,
+        batch_size=config.batch_size,
+        rows=devices.local_rows(config.batch_size, mesh),
+        steps=range(start - span.start, len(span)),
+    )
+    # A step's outcome is read after the next one is launched, so that the devices never wait for the host.
+    unread, window, stop_signal, window_start = [], [], 0, time.perf_counter()
+    hidden = None if devices.is_primary() else True
+    with tqdm(desc=phase.name, total=config.steps, initial=start, unit="step", leave=False, disable=hidden) as bar:
+        for step, batch in enumerate(loader, start + 1):
+            clock = devices.replicate(Clock(*np.float32([step - 1 - span.start, len(span)])), mesh)
+            flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
+            batch, flags = devices.shard((batch, flags), mesh)
+            state, *outcome = step_function(state, batch, clock, flags)
+            unread.append((step, outcome))
+
+            is_last = step == span.stop
+            validates, saves = (is_last or step % every == 0 for every in (config.validate_every, config.checkpoint_every))
+            logs = validates or saves or step % config.log_every == 0 or step == start + 1
+            while len(unread) > (0 if logs or stop_signal else 1):
+                done, (metrics, caught) = jax.device_get(unread.pop(0))
+                require(np.isfinite(sum(metrics.values())), results.diverged(f"the loss is not finite at step {done}"))
+                stop_signal = max(stop_signal, int(caught))
+                window.append(metrics)
+                bar.update()
+
+            if logs or stop_signal:
+                row = {"step": step, "phase": phase.name} | _means(window)
+                row["seconds_per_step"] = (time.perf_counter() - window_start) / len(window)
+                results.record(row | (results.validate(state) if is_last or (validates and not stop_signal) else {}))
+                if saves or stop_signal:
+                    results.save(step, state)
+                if stop_signal:
+                    raise Interrupted(stop_signal, step)
+                window, window_start = [], time.perf_counter()
+    return state
+
+
+def _means(window: list[dict[str, np.ndarray]]) -> dict[str, float]:
+    return {name: float(Average.from_model_output(np.array([m[name] for m in window])).compute()) for name in window[0]}

@@ -1,0 +1,114 @@
+"""MRGAN360's training (§V-B): the content loss on flat pictures, then adversarial fine-tuning on views."""
+
+import functools
+from collections.abc import Collection
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Array, Float, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import require
+from sal360_jax.models.architectures import MRGANArchitecture
+from sal360_jax.models.mrgan360 import Discriminator, Generator
+from sal360_jax.training import objectives
+from sal360_jax.training.examples import (
+    TRAINING_VIEWS,
+    Example,
+    Record,
+    augment,
+    panorama_view,
+    record_key,
+    whole_picture,
+)
+from sal360_jax.training.optimizer import Optimizer
+from sal360_jax.training.recipe import (
+    MODEL,
+    Batch,
+    Clock,
+    Metrics,
+    Phase,
+    Recipe,
+    Source,
+    State,
+    Weights,
+    global_mean,
+    named,
+)
+
+Stages = Float[Array, "stages b h w"]
+
+
+class MRGANRecipe(Recipe):
+    scene_roles = ("pretrain", "labelled")
+    training_splits = ("train30", "train")
+    validation_splits = ("val10", "val", "test")
+
+    def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
+        super().__init__(config, roles)
+        has_start = "pretrain" in roles or config.init_from
+        require(has_start, "MRGAN360 only fine-tunes on panoramas: also give data.pretrain or init_from")
+        require(config.discriminator_width > 0, "discriminator_width must be positive")
+        self.architecture = MRGANArchitecture(**config.model)
+        self.adversarial = config.adversarial and "labelled" in roles
+        self.generator = Generator(self.architecture)
+        self.discriminator = Discriminator(config.discriminator_width)
+        self.pretrain_optimizer = Optimizer("pretrain", config.pretrain_optimizer, lambda name: name.startswith(MODEL))
+        self.generator_optimizer = Optimizer("generator", config.optimizer, lambda name: name.startswith(MODEL))
+        self.discriminator_optimizer = Optimizer("discriminator", config.optimizer, lambda name: not name.startswith(MODEL))
+
+    def initial_state(self, key: PRNGKeyArray) -> State:
+        keys = jax.random.split(key)
+        images = jnp.zeros((1, *self.architecture.view_shape, 3))
+        weights = named("model", self.generator.init(keys[0], images))
+        if self.adversarial:
+            weights |= named("discriminator", self.discriminator.init(keys[1], images, images[..., 0]))
+        optimizers = self.pretrain_optimizer.init(weights) | self.generator_optimizer.init(weights)
+        return State(weights, optimizers | self.discriminator_optimizer.init(weights))
+
+    def phases(self) -> list[Phase]:
+        height = self.architecture.height
+        phases = [
+            Phase("pretrain", {"pretrain": Source(self.architecture.view_shape)}, self.pretrain_step),
+            Phase("finetune", {"labelled": Source((height, 2 * height), views=TRAINING_VIEWS)}, self.finetune_step),
+        ]
+        return [phase for phase in phases if phase.sources.keys() <= set(self.roles)]
+
+    def pretrain_step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
+        def example(record: Record) -> Example:
+            return augment(record_key(record), whole_picture(record, wrap=False), flip=self.config.flip, yaw=False)
+
+        loss = functools.partial(self.generator_loss, examples=jax.vmap(example)(batch["pretrain"]), adversarial=False)
+        state, (_, metrics) = self.pretrain_optimizer.update(state, loss, clock)
+        return state, metrics
+
+    def finetune_step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
+        views = jax.vmap(functools.partial(panorama_view, shape=self.architecture.view_shape))(batch["labelled"])
+        loss = functools.partial(self.generator_loss, examples=views, adversarial=self.adversarial)
+        state, (maps, metrics) = self.generator_optimizer.update(state, loss, clock)
+        if self.adversarial:
+            loss = functools.partial(self.discriminator_loss, examples=views, maps=maps)
+            state, metrics["discriminator"] = self.discriminator_optimizer.update(state, loss, clock)
+        return state, metrics
+
+    def generator_loss(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Array, tuple[Stages, Metrics]]:
+        """Eq. 9, or its content term (Eq. 7) alone, summed over the stages."""
+        variables = unflatten_dict(weights, sep=".")["model"]
+        maps = jnp.asarray(self.generator.apply(variables, examples.image.astype(self.dtype)))
+        loss = global_mean(objectives.saliency_loss(maps, examples.density, examples.fixated).sum(axis=0))
+        metrics = {"content": loss}
+        if adversarial:
+            metrics["adversarial"] = global_mean(objectives.generator_loss(self._judge(weights, examples, maps)))
+            loss += metrics["adversarial"]
+        return loss, (maps, metrics | {"loss": loss})
+
+    def discriminator_loss(self, weights: Weights, examples: Example, maps: Stages) -> tuple[Array, Array]:
+        real, fake = self._judge(weights, examples, examples.density[None])[0], self._judge(weights, examples, maps)
+        loss = global_mean(objectives.discriminator_loss(real, fake))
+        return loss, loss
+
+    def _judge(self, weights: Weights, examples: Example, maps: Stages) -> Float[Array, "stages b"]:
+        variables = unflatten_dict(weights, sep=".")["discriminator"]
+        images = jnp.tile(examples.image.astype(self.dtype), (len(maps), 1, 1, 1))
+        return jnp.asarray(self.discriminator.apply(variables, images, jax.lax.collapse(maps, 0, 2))).reshape(len(maps), -1)

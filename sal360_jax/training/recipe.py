@@ -1,0 +1,83 @@
+"""What the loop needs to know of a network: its first state, and the steps that train it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Array, Float, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from sal360_jax import runtime
+from sal360_jax.models.architectures import Architecture
+from sal360_jax.training.examples import Record
+
+AXIS = "batch"  # The device axis. Steps are per-device functions, fit for `jax.shard_map` and `jax.pmap` alike.
+MODEL = "model."  # Begins the names of the weights that prediction needs.
+
+Weights = dict[str, Array]  # Flax's variables, named like "model.params.head.logit0.kernel".
+Metrics = dict[str, Float[Array, ""]]
+Batch = dict[str, Record]  # By the data's role: labelled, unlabelled or pretrain.
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimizers: dict[str, Any]
+
+
+class Clock(NamedTuple):
+    """Where a step is in its phase. These are arguments, so that runs of any length share their compiled code."""
+
+    step: Float[Array, ""]
+    steps: Float[Array, ""]
+
+
+class Source(NamedTuple):
+    """How a phase wants one dataset: see `data_pipeline.loader.Stream`."""
+
+    shape: tuple[int, int]
+    views: int = 1
+    group: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    name: str
+    sources: dict[str, Source]
+    step: Callable[[State, Batch, Clock], tuple[State, Metrics]]
+
+
+class Recipe(abc.ABC):
+    architecture: Architecture
+    # The roles that rendered scenes fill when no data is given.
+    scene_roles: tuple[str, ...]
+    # The splits that `data.labelled` and `data.validation` mean, where a dataset has them.
+    training_splits: tuple[str, ...] = ("train",)
+    validation_splits: tuple[str, ...] = ("val", "test")
+
+    def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
+        """`roles` are the kinds of data that the run has."""
+        self.config = config
+        self.roles = roles
+        self.dtype = runtime.compute_dtype(config.precision)
+
+    @abc.abstractmethod
+    def initial_state(self, key: PRNGKeyArray) -> State: ...
+
+    @abc.abstractmethod
+    def phases(self) -> list[Phase]: ...
+
+    def pretrained_weights(self) -> dict[str, np.ndarray]:
+        """What replaces the model's random weights in a run that has no `init_from`."""
+        return {}
+
+
+def named(prefix: str, variables: Any) -> Weights:
+    return flatten_dict({prefix: variables}, sep=".")
+
+
+def global_mean(values: Float[Array, "b"]) -> Float[Array, ""]:
+    return jax.lax.pmean(values.mean(), AXIS)

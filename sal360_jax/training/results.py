@@ -1,0 +1,97 @@
+"""What a run leaves in its work directory as it goes."""
+
+import dataclasses
+import json
+import logging
+from typing import Any
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from data_pipeline.dataset import Dataset
+from data_pipeline.errors import require
+from data_pipeline.files import write_whole
+from sal360_jax.evaluation.evaluator import Scores
+from sal360_jax.inference.loading import make_predictor
+from sal360_jax.inference.model_file import SavedModel, write_model
+from sal360_jax.models.architectures import Architecture
+from sal360_jax.training.checkpoints import Checkpoints
+from sal360_jax.training.data import RunData
+from sal360_jax.training.devices import is_primary
+from sal360_jax.training.history import History
+from sal360_jax.training.recipe import MODEL, State
+from sal360_jax.training.validation import validate
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Results:
+    """Every process calls these methods; only the primary has a `history`, and writes anything but checkpoints."""
+
+    workdir: epath.Path
+    config: ConfigDict
+    architecture: Architecture
+    data: RunData
+    checkpoints: Checkpoints
+    history: History | None
+
+    def record(self, row: dict[str, Any]) -> None:
+        if self.history:
+            self.history.add(row)
+        shown = {name: value for name, value in row.items() if name not in ("step", "phase")}
+        log.info("%s step %d/%d: %s", row["phase"], row["step"], self.config.steps, _listed(shown))
+
+    def validate(self, state: State) -> Scores:
+        """Draws sample predictions, and keeps the model with the best validation CC so far."""
+        model, dataset = self._model(state), self.data.validation
+        if dataset is None:  # Training pictures then serve as samples, and their scores are not reported.
+            training = self.data.training.get("labelled") or self.data.training["pretrain"]
+            dataset = dataclasses.replace(training, samples=training.samples[:2])
+        scores, samples = self._score(model, dataset, self.config.get("validation_views"))
+        if self.history:
+            write_whole(self.workdir / "samples.png", samples)
+            best = max((row.get("validation/cc", -1) for row in self.history.rows), default=-1)
+            if self.data.validation and scores["cc"] > best:
+                write_model(model, self.workdir / "best.safetensors")
+        return {f"validation/{metric}": value for metric, value in scores.items() if self.data.validation}
+
+    def save(self, step: int, state: State) -> None:
+        model = self._model(state)
+        is_finite = all(np.isfinite(value).all() for value in model.weights.values())
+        require(is_finite, self.diverged(f"the weights are not finite after step {step}"))
+        self.checkpoints.save(step, state)
+        if self.history:
+            write_model(model, self.workdir / "model.safetensors")
+            self.history.draw_curves()
+
+    def finish(self, state: State) -> None:
+        model = self._model(state)
+        if self.history:  # Again, in case a kill came between the last checkpoint and these.
+            write_model(model, self.workdir / "model.safetensors")
+            self.history.draw_curves()
+        tests = {str(d): self._score(model, d, self.config.get("test_views"))[0] for d in self.data.tests}
+        for name, scores in tests.items():
+            log.info("Test on %s: %s", name, _listed(scores))
+        if tests and is_primary():
+            write_whole(self.workdir / "test.json", json.dumps(tests, indent=2).encode())
+        log.info("Done. The model is %s", self.workdir / "model.safetensors")
+
+    def diverged(self, cause: str) -> str:
+        step = self.checkpoints.latest_step()
+        kept = f"the checkpoint of step {step} is kept" if step else "there is no checkpoint yet"
+        return f"{self.workdir}: {cause}, so training has stopped; {kept}. A lower learning rate may help"
+
+    def _model(self, state: State) -> SavedModel:
+        # Copies, because the next step reuses the state's memory.
+        weights = {name.removeprefix(MODEL): np.array(x) for name, x in state.weights.items() if name.startswith(MODEL)}
+        start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
+        return SavedModel(self.architecture, weights, self.data.description + start)
+
+    def _score(self, model: SavedModel, dataset: Dataset, views: int | None) -> tuple[Scores, bytes]:
+        return validate(make_predictor(model, views=views, precision=self.config.precision), dataset)
+
+
+def _listed(values: Scores) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in values.items())

@@ -1,0 +1,125 @@
+"""Sets a run up, or takes it up where it stopped, and hands its phases to the loop."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+import jax
+from clu import parameter_overview
+from etils import epath
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import require
+from data_pipeline.files import is_remote
+from sal360_jax import runtime
+from sal360_jax.inference import backbone
+from sal360_jax.inference.model_file import SavedModel, read_model, require_same_shapes
+from sal360_jax.training import devices, workdir
+from sal360_jax.training.checkpoints import Checkpoints
+from sal360_jax.training.data import make_streams, open_data
+from sal360_jax.training.history import History
+from sal360_jax.training.loop import catching_signals, run_phase
+from sal360_jax.training.mrgan360_recipe import MRGANRecipe
+from sal360_jax.training.recipe import MODEL, Recipe, State
+from sal360_jax.training.results import Results
+from sal360_jax.training.vfnet_recipe import VFNetRecipe
+
+log = logging.getLogger(__name__)
+RECIPES: dict[str, type[Recipe]] = {"vfnet": VFNetRecipe, "mrgan360": MRGANRecipe}
+
+
+def train(config: ConfigDict, spec: str, directory: str | None, overridden: Collection[str]) -> epath.Path:
+    """`overridden` names the settings that the user gave on the command line. Returns the work directory."""
+    runtime.configure_jax()
+    data = open_data(config, RECIPES[config.network])
+    start_model = _adopt_architecture(config, overridden) if config.init_from else None
+    recipe = RECIPES[config.network](config, data.training.keys())
+    phases, mesh = recipe.phases(), devices.make_mesh()
+    sources = {role: source for phase in phases for role, source in phase.sources.items()}
+    for role in data.training.keys() - sources.keys():
+        log.info("This recipe makes no use of the %s data.", role)
+    streams = make_streams(data, sources)
+
+    record = config.to_dict() | {"data_content": {role: data.training[role].fingerprint for role in sources}}
+    directory = directory or workdir.default_workdir(spec, record)
+    path = epath.Path(directory if is_remote(directory) else Path(directory).expanduser().absolute())
+    with contextlib.ExitStack() as stack:
+        if devices.is_primary():
+            stack.enter_context(workdir.claim(path))
+        devices.wait_for_all("claimed")
+        earlier = workdir.read_record(path)
+        checkpoints = stack.enter_context(Checkpoints(path / "checkpoints"))
+        step = checkpoints.latest_step()
+        has_model = (path / "model.safetensors").exists()
+        require(step or not has_model, f"{path}: holds a model but no checkpoint to resume; choose another --workdir")
+        require(earlier or not step, f"{path}: has checkpoints but no config.json; choose another --workdir")
+        record = _settle(config, record, earlier if step else None, path, "batch_size" in overridden)
+        require(step <= config.steps, f"{path}: is already at step {step}, past steps={config.steps}")
+
+        if step:
+            log.info("Resuming from step %d.", step)
+            state = checkpoints.restore(step, jax.eval_shape(recipe.initial_state, jax.random.key(0)), mesh)
+        else:
+            state = devices.replicate(_first_state(recipe, start_model), mesh)
+        devices.wait_for_all("read")
+        history = stack.enter_context(History(path, step)) if devices.is_primary() else None
+        if history:
+            workdir.write_record(path, record)
+        size = parameter_overview.count_parameters({k: x for k, x in state.weights.items() if k.startswith(MODEL + "params")})
+        hardware = f"{mesh.size} × {jax.devices()[0].device_kind}"
+        log.info("Training %s (%s parameters) on %s in %s. Data: %s.", config.network, f"{size:,}", hardware, path, data.description)
+
+        results = Results(path, config, recipe.architecture, data, checkpoints, history)
+        bounds = [0, *([min(record["pretrain_steps"], config.steps)] if len(phases) > 1 else []), config.steps]
+        with catching_signals() as signals:
+            for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
+                if end > max(step, first):
+                    state = run_phase(
+                        phase, range(first, end), max(step, first), state, streams=streams, mesh=mesh, results=results, signals=signals
+                    )
+        results.finish(state)
+    return path
+
+
+def _settle(
+    config: ConfigDict, record: workdir.RunRecord, earlier: workdir.RunRecord | None, path: epath.Path, batch_is_set: bool
+) -> workdir.RunRecord:
+    """Fixes the batch and the length of pre-training. A resumed run keeps both, whatever the devices and `steps`."""
+    if earlier:
+        config.batch_size = config.batch_size if batch_is_set else earlier["batch_size"]
+        record = record | {"batch_size": config.batch_size, "pretrain_steps": earlier["pretrain_steps"]}
+        workdir.require_same_run(path, earlier, record)
+        return record
+    config.batch_size = devices.fit_batch(config.batch_size, jax.device_count(), set_by_user=batch_is_set)
+    if config.batch_size != record["batch_size"]:
+        log.info("The recipe's batch of %d is rounded up to %d for %d devices.", record["batch_size"], config.batch_size, jax.device_count())
+    return record | {"batch_size": config.batch_size, "pretrain_steps": max(round(config.pretrain_share * config.steps), 1)}
+
+
+def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> SavedModel:
+    """Reads `init_from`, whose architecture replaces the config's, apart from what the command line sets."""
+    require(config.init_from != "equator", "init_from: the equator prior has no weights to start from")
+    model = read_model(config.init_from)
+    network = model.architecture.network
+    require(network == config.network, f"{config.init_from}: is a {network} model, and this config trains {config.network}")
+    for key, value in dataclasses.asdict(model.architecture).items():
+        # These two make an ablation what it is, so they must not change unasked.
+        is_kept = key not in ("fusion", "cell") or config.model[key] == value
+        require(is_kept, f"{config.init_from}: has model.{key}={value}, and this config has {config.model[key]}")
+        if f"model.{key}" not in overridden:
+            config.model[key] = value
+    return model
+
+
+def _first_state(recipe: Recipe, start_model: SavedModel | None) -> State:
+    known = start_model.weights if start_model else recipe.pretrained_weights()
+    state = jax.jit(recipe.initial_state)(jax.random.key(recipe.config.seed))
+    own = {name.removeprefix(MODEL): x for name, x in state.weights.items() if name.startswith(MODEL)}
+    if start_model:
+        require_same_shapes(own, known, recipe.config.init_from)
+    elif known:
+        require_same_shapes({name: x for name, x in own.items() if backbone.SCOPE in name}, known, "backbone")
+    return state._replace(weights=state.weights | {MODEL + name: x for name, x in known.items()})

@@ -1,0 +1,129 @@
+"""VFNet's training (§3.5 and §4.2), after an optional phase on flat photographs."""
+
+import functools
+from collections.abc import Collection
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Array, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import require
+from sal360_jax.inference import backbone
+from sal360_jax.models.architectures import VFNetArchitecture
+from sal360_jax.models.layers import Mode
+from sal360_jax.models.perturbations import PERTURBATIONS
+from sal360_jax.models.vfnet import AuxiliaryHeads, VFNet
+from sal360_jax.training import objectives
+from sal360_jax.training.examples import Example, Record, augment, photo_cube, record_key, whole_picture
+from sal360_jax.training.optimizer import Optimizer
+from sal360_jax.training.recipe import (
+    AXIS,
+    Batch,
+    Clock,
+    Metrics,
+    Phase,
+    Recipe,
+    Source,
+    State,
+    Weights,
+    global_mean,
+    named,
+)
+
+
+class VFNetRecipe(Recipe):
+    scene_roles = ("labelled", "unlabelled")
+
+    def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
+        super().__init__(config, roles)
+        self.architecture = VFNetArchitecture(**config.model)
+        perturbations = tuple(config.consistency.perturbations)
+        require(set(perturbations) <= set(PERTURBATIONS), f"perturbations must be among {', '.join(PERTURBATIONS)}")
+        require(config.backbone != "imagenet" or self.architecture.has_resnet34, 'backbone="imagenet" needs ResNet-34')
+        require(0.5 <= config.photo_cube.zoom[0] <= config.photo_cube.zoom[-1], "photo_cube.zoom must rise from 0.5 or more")
+        self.semi_supervised = bool("unlabelled" in roles and config.consistency.weight and perturbations)
+        self.model = VFNet(self.architecture)
+        self.auxiliary = AuxiliaryHeads(self.architecture, perturbations, config.consistency.multilevel)
+        self.optimizer = Optimizer("vfnet", config.optimizer, self._rate_factor)
+
+    def _rate_factor(self, name: str) -> float:
+        return float(not self.config.freeze_backbone) if backbone.SCOPE in name else self.config.new_layer_rate_factor
+
+    def initial_state(self, key: PRNGKeyArray) -> State:
+        keys = jax.random.split(key)
+        images = jnp.zeros((1, self.architecture.height, 2 * self.architecture.height, 3))
+        (_, levels), variables = self.model.init_with_output(keys[0], images, Mode())
+        weights = named("model", variables)
+        if self.semi_supervised:
+            weights |= named("auxiliary", self.auxiliary.init(keys[1], keys[:1], levels, Mode()))
+        return State(weights, self.optimizer.init(weights))
+
+    def pretrained_weights(self) -> dict[str, np.ndarray]:
+        if self.config.backbone == "imagenet":
+            return backbone.imagenet_weights()
+        if not self.config.backbone:
+            return {}
+        weights = backbone.read_backbone(Path(self.config.backbone).expanduser())
+        require(weights, f"{self.config.backbone}: holds no ResNet weights under torchvision's names")
+        return weights
+
+    def phases(self) -> list[Phase]:
+        height = self.architecture.height
+        panoramas, photographs = Source((height, 2 * height)), Source((height * 9 // 16, height * 3 // 4), group=6)
+        unlabelled = {"unlabelled": panoramas} if self.semi_supervised else {}
+        return [
+            Phase(name, {role: source} | unlabelled, self.step)
+            for name, role, source in [("pretrain", "pretrain", photographs), ("train", "labelled", panoramas)]
+            if role in self.roles
+        ]
+
+    def step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
+        loss = functools.partial(self.loss, batch=batch, clock=clock)
+        state, (statistics, metrics) = self.optimizer.update(state, loss, clock)
+        return state._replace(weights=state.weights | statistics), metrics
+
+    def loss(self, weights: Weights, batch: Batch, clock: Clock) -> tuple[Array, tuple[Weights, Metrics]]:
+        """Eq. 14, with the new BatchNorm statistics and the loss's parts."""
+        config, variables = self.config, unflatten_dict(weights, sep=".")
+        if "pretrain" in batch:
+            labelled = jax.vmap(self._photo_cube)(batch["pretrain"])
+        else:
+            labelled = jax.vmap(self._panorama)(batch["labelled"])
+        groups = [labelled, *([jax.vmap(self._panorama)(batch["unlabelled"])] if self.semi_supervised else [])]
+        count = len(labelled.image)
+
+        # One pass serves labelled and unlabelled images, but BatchNorm keeps them apart.
+        images = jnp.concatenate([group.image for group in groups]).astype(self.dtype)
+        mode = Mode(train=True, groups=len(groups), axis_name=AXIS)
+        (maps, levels), updates = self.model.apply(
+            variables["model"], images, mode, freeze_backbone=config.freeze_backbone, mutable=["batch_stats"]
+        )
+        prediction = objectives.bootstrap(maps[:count], config.bootstrap_threshold)
+        loss = global_mean(objectives.saliency_loss(prediction, labelled.density, labelled.fixated))
+        metrics = {"supervised": loss}
+
+        if self.semi_supervised:
+            keys = jax.vmap(functools.partial(record_key, purpose=1))(batch["unlabelled"])
+            # These heads never run in evaluation mode, so their running averages are dropped.
+            perturbed, _ = self.auxiliary.apply(
+                variables["auxiliary"],
+                keys,
+                [level[count:] for level in levels],
+                Mode(train=True, axis_name=AXIS),
+                mutable=["batch_stats"],
+            )
+            metrics["consistency"] = global_mean(objectives.consistency_loss(jnp.asarray(perturbed), maps[count:]))
+            ramp = objectives.consistency_ramp(clock.step / clock.steps, config.consistency.ramp)
+            loss += config.consistency.weight * ramp * metrics["consistency"]
+        return loss, (named("model", updates), metrics | {"loss": loss})
+
+    def _panorama(self, record: Record) -> Example:
+        return augment(record_key(record), whole_picture(record, wrap=True), **self.config.augment)
+
+    def _photo_cube(self, photos: Record) -> Example:
+        cube = photo_cube(record_key(photos, 1), photos, self.architecture.height, **self.config.photo_cube)
+        return augment(record_key(photos), cube, flip=self.config.augment.flip, yaw=True)
