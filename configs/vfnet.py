@@ -13,7 +13,6 @@ docs/training.md explains every setting, and docs/benchmarks.md has run times an
 """
 
 from ml_collections import ConfigDict
-
 from sal360_jax.configs import apply_variants
 
 PERTURBATIONS = ("dropout", "spatial_dropout", "drop_block", "feature_drop", "feature_noise", "drop_view")

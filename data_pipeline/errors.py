@@ -1,4 +1,4 @@
-"""The one error that stands for a user's mistake."""
+"""The one error that stands for a user's mistake, and help with its messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence

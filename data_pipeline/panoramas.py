@@ -30,6 +30,10 @@ class Panorama:
     # The pixels that the picture covers; None if it covers all.
     coverage: Bool[np.ndarray, "h 2*h"] | None = None
 
+    def visible_pixels(self) -> UInt8[np.ndarray, "h 2*h 3"]:
+        """Black where the picture does not reach."""
+        return self.pixels if self.coverage is None else self.pixels * self.coverage[..., None]
+
 
 def is_panoramic(shape: tuple[int, ...]) -> bool:
     return abs(shape[1] / (2 * shape[0]) - 1) <= RATIO_TOLERANCE
@@ -44,7 +48,9 @@ def read_panorama(picture: Picture, height: int, projection: str = "auto") -> Pa
         if projection == "auto" and (crop := _photo_sphere_crop(image, describe(picture))):
             return _place_crop(image, height, *crop)
         if projection == "auto" and not is_panoramic((rows, columns)):
-            hint = "stereo-tb if it is top-bottom stereo" if rows == columns else "equirectangular if it spans the sphere"
+            hint = (
+                "stereo-tb if it is top-bottom stereo" if rows == columns else "equirectangular if it spans the sphere"
+            )
             raise InputError(f"{describe(picture)}: {columns}×{rows} is not a 2:1 panorama; use --projection {hint}")
         return Panorama(decode(image, (height, 2 * height)), (rows, columns))
 

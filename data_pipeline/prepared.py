@@ -44,14 +44,18 @@ class GazeBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         if self.density:
             features["density"] = tensor(shape=self.shape, dtype=np.float32)
             features["fixations"] = tfds.features.Tensor(shape=(None, 2), dtype=np.float32)
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True)
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
+        )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[int, dict[str, Any]]]]:
         return {"train": self._generate_examples()}
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
         samples = self.dataset.samples
-        records = tqdm(map_ahead(self._decode, samples), f"Decoding {self.dataset}", len(samples), leave=False, disable=None)
+        records = tqdm(
+            map_ahead(self._decode, samples), f"Decoding {self.dataset}", len(samples), leave=False, disable=None
+        )
         return ((number, record | {"number": number}) for number, record in enumerate(records))
 
     def _decode(self, sample: Sample) -> dict[str, Any]:

@@ -8,16 +8,24 @@ from jax.typing import DTypeLike
 
 from data_pipeline.files import cache_directory
 
+# XLA aborts on a flag that it does not know, so each names the versions of JAX that take it.
+_XLA_FLAGS = [
+    # Otherwise convolutions are left out of CUDA graphs.
+    ([(0, 11), (0, 12)], "xla_gpu_enable_command_buffer", "+CONVOLUTION"),
+    # This library's fused reductions, which BatchNorm needs, are 60 times slower than XLA's own.
+    ([(0, 10), (0, 11)], "xla_cpu_experimental_ynn_fusion_type", "-reduce"),
+]
+
 
 def configure_jax() -> None:
-    """Turns on the compilation cache and CUDA graphs, leaving alone whatever the user has set."""
+    """Turns on the compilation cache and the flags above, leaving alone whatever the user has set."""
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    flags = os.environ.get("XLA_FLAGS", "")
-    # XLA leaves convolutions out of CUDA graphs, and aborts on a flag that it does not know: hence the version.
-    if jax.__version__.startswith("0.11.") and "xla_gpu_enable_command_buffer" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_enable_command_buffer=+CONVOLUTION".strip()
+    for versions, name, value in _XLA_FLAGS:
+        flags = os.environ.get("XLA_FLAGS", "")
+        if jax.__version_info__[:2] in versions and name not in flags:
+            os.environ["XLA_FLAGS"] = f"{flags} --{name}={value}".strip()
 
 
 def compute_dtype(precision: str = "auto") -> DTypeLike:

@@ -27,7 +27,13 @@ def pair_by_stem(
 ) -> list[Sample]:
     map_files, gaze_files = files_by_stem(maps, MAP_SUFFIXES), files_by_stem(gaze, gaze_suffixes)
     return [
-        Sample(relative_stem(image, images), image, map_files.get(key), (gaze_files[key],) if key in gaze_files else (), gaze_reader)
+        Sample(
+            relative_stem(image, images),
+            image,
+            map_files.get(key),
+            (gaze_files[key],) if key in gaze_files else (),
+            gaze_reader,
+        )
         for key, image in files_by_stem(images, PICTURE_SUFFIXES).items()
     ]
 

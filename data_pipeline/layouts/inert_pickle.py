@@ -13,7 +13,17 @@ import numpy as np
 from data_pipeline.errors import InputError
 
 _ALLOWED_PACKAGES = {"pandas", "numpy", "datetime", "pyarrow"}
-_ALLOWED_NAMES = {"slice", "object", "set", "frozenset", "bytes", "bytearray", "_reconstructor", "encode", "OrderedDict"}
+_ALLOWED_NAMES = {
+    "slice",
+    "object",
+    "set",
+    "frozenset",
+    "bytes",
+    "bytearray",
+    "_reconstructor",
+    "encode",
+    "OrderedDict",
+}
 _STANDARD_MODULES = {"builtins", "__builtin__", "copyreg", "copy_reg", "_codecs", "collections"}
 
 

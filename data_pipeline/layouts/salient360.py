@@ -33,7 +33,9 @@ def _by_id(root: Path, folders: list[str], pattern: str, suffixes: Collection[st
     return found
 
 
-def _splits(images: dict[int, Path], maps: dict[int, Path], scanpaths: list[dict[int, Path]]) -> dict[str, list[Sample]]:
+def _splits(
+    images: dict[int, Path], maps: dict[int, Path], scanpaths: list[dict[int, Path]]
+) -> dict[str, list[Sample]]:
     samples = {
         number: Sample(image.stem, image, maps.get(number), tuple(eye[number] for eye in scanpaths if number in eye))
         for number, image in sorted(images.items())

@@ -20,6 +20,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         ("stages", _stages, "score and draw each stage of an MRGAN360 model"),
         ("reproduce", _reproduce, "train a paper's model and its ablations, and print its tables"),
         ("convert", _convert, "move a model between JAX and PyTorch"),
+        ("compare", _compare, "print the differences between JAX and PyTorch, layer by layer"),
         ("export", _export, "save a model as a serialized jax.export function"),
         ("scenes", _scenes, "write held-out rendered scenes with simulated gaze"),
     ]:
@@ -74,7 +75,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
     _add_map_output(parser)
     parser.add_argument("--model", default="vfnet", metavar="M", help=f"{_MODEL_HELP} (default: vfnet)")
-    parser.add_argument("--size", type=_size_or_input, default=(1024, 512), metavar="WxH|input", help="default: 1024x512")
+    parser.add_argument(
+        "--size", type=_size_or_input, default=(1024, 512), metavar="WxH|input", help="default: 1024x512"
+    )
     parser.add_argument("--overlay", action="store_true", help="also draw each map over its picture")
     parser.add_argument("--viewports", type=_count, metavar="K", help="also write the K best views that do not overlap")
     parser.add_argument("--projection", choices=["auto", "equirectangular", "stereo-tb"], default="auto")
@@ -118,7 +121,9 @@ def _stages(parser: argparse.ArgumentParser) -> None:
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Name the data as for train: --config.data.labelled=DIR --config.data.test=DIR,DIR and so on"
-    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py")
+    parser.add_argument(
+        "--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="gets a work directory for each row")
 
 
@@ -126,6 +131,11 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="M|FILE.pt")
     parser.add_argument("target", type=Path, metavar="TARGET", help="a .pt or .safetensors file")
     parser.add_argument("--compact", action="store_true", help="float16, and without an unchanged ImageNet backbone")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="M|FILE.pt")
+    parser.add_argument("picture", type=Path, metavar="PANORAMA")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

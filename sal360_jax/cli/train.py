@@ -3,14 +3,13 @@
 import argparse
 import logging
 import os
-import sys
 
 from data_pipeline.errors import InputError
 from sal360_jax.cli.main import complain
 from sal360_jax.training.config import load_config
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
 
     # Imported now, so that a mistake in the config is reported at once.
@@ -18,7 +17,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     from sal360_jax import runtime
     from sal360_jax.training.cluster import join_cluster
-    from sal360_jax.training.loop import Interrupted
     from sal360_jax.training.run import train
 
     runtime.configure_jax()
@@ -27,12 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
         logging.getLogger("sal360_jax").setLevel(logging.WARNING)
     try:
         train(config, arguments.config, arguments.workdir, arguments.overrides.keys())
-    except Interrupted as interruption:
-        print(interruption, file=sys.stderr)
-        return 128 + interruption.signal_number
     except (InputError, OSError) as error:
         if jax.process_count() == 1:
             raise
         complain(error)
         os._exit(1)  # A normal exit would wait for the other processes, which may be waiting for this one.
-    return 0

@@ -17,6 +17,7 @@ from data_pipeline.threads import map_ahead
 from sal360_jax.evaluation.metrics import Map
 from sal360_jax.evaluation.protocols import METRICS, score_pixels
 from sal360_jax.evaluation.truth import Truth, read_truth
+from sal360_jax.geometry.density import unit_peak
 from sal360_jax.inference.map_files import Pixels, overlay
 from sal360_jax.inference.predictor import EquatorPrior, Predictor
 
@@ -58,8 +59,8 @@ def model_cases(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample
         return cases(dataset, samples, protocol, (predictor.predict_flat(sample.image) for sample in samples))
     panoramas = map_ahead(lambda sample: read_panorama(sample.image, predictor.height), samples)
     return (
-        dataclasses.replace(case, prediction=predictor.resize(case.prediction, case.truth.density.shape))
-        for case in cases(dataset, samples, protocol, (raw / raw.max() for _, raw in predictor.run_many(panoramas)))
+        dataclasses.replace(case, prediction=unit_peak(predictor.resize(case.prediction, case.truth.density.shape)))
+        for case in cases(dataset, samples, protocol, (raw for _, raw in predictor.run_many(panoramas)))
     )
 
 

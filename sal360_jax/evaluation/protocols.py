@@ -23,7 +23,9 @@ def _sphere(prediction: Map, truth: Map | None, fixated: Pixels | None) -> Score
 
 
 def _toolbox(prediction: Map, truth: Map | None, fixated: Pixels | None) -> Scores:
-    return _row_weighted(prediction, truth, fixated, _sine_weights(len(prediction)), fixation_weights=metrics.UNWEIGHTED)
+    return _row_weighted(
+        prediction, truth, fixated, _sine_weights(len(prediction)), fixation_weights=metrics.UNWEIGHTED
+    )
 
 
 def _row_weighted(
@@ -143,7 +145,9 @@ def fixated_pixels(points: Float[np.ndarray, "n 2"], shape: tuple[int, int], *, 
     return np.divmod(np.unique(rows * shape[1] + columns), shape[1])
 
 
-def score_pixels(saliency: Map, truth: Map | None, fixated: Pixels | None, protocol: str, *, wrap: bool) -> dict[str, float]:
+def score_pixels(
+    saliency: Map, truth: Map | None, fixated: Pixels | None, protocol: str, *, wrap: bool
+) -> dict[str, float]:
     require(protocol in PROTOCOLS, f"unknown protocol {protocol!r}: choose from {', '.join(PROTOCOLS)}")
     if truth is not None:
         saliency = resize_map(saliency, truth.shape, wrap=wrap)

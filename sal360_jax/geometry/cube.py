@@ -26,7 +26,9 @@ def e2c(panorama: Float[Array, "... h w c"], face_size: int) -> Float[Array, "..
 
 
 @functools.partial(jax.jit, static_argnames="height")
-def c2e(faces: Float[Array, "... 6 n m c"], height: int, turn: AnyArray = None) -> Float[Array, "... height 2*height c"]:
+def c2e(
+    faces: Float[Array, "... 6 n m c"], height: int, turn: AnyArray = None
+) -> Float[Array, "... height 2*height c"]:
     """Cube to equirectangular. `turn` is the cube's 3×3 rotation, if it has one."""
     if faces.ndim < 4 or faces.shape[-4] != 6:
         raise ValueError(f"a cube has shape [..., 6, height, width, channels], not {faces.shape}")

@@ -51,7 +51,9 @@ def panorama_points(directions: Float[AnyArray, "... 3"]) -> Float[AnyArray, "..
     return xp.stack([0.5 + xp.atan2(x, z) / (2 * np.pi), 0.5 - xp.atan2(y, xp.hypot(x, z)) / np.pi], axis=-1)
 
 
-def view_directions(points: Float[np.ndarray, "... 2"], fov: tuple[float, float] = (90, 90)) -> Float[np.ndarray, "... 3"]:
+def view_directions(
+    points: Float[np.ndarray, "... 2"], fov: tuple[float, float] = (90, 90)
+) -> Float[np.ndarray, "... 3"]:
     """Rays, not of unit length, of a camera that looks along z with a (horizontal, vertical) field of view."""
     plane = (2 * points - 1) * np.tan(np.radians(fov) / 2) * (1, -1)
     return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1)

@@ -1,7 +1,9 @@
 """Perspective views of a panorama, and MRGAN360's dense cubic projection (§III)."""
 
+import functools
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -28,6 +30,7 @@ def view_rotations(views: int) -> Float[np.ndarray, "cubes 6 3 3"]:
     return cube_rotations(views)[:, None] @ FACE_ROTATIONS
 
 
+@functools.partial(jax.jit, static_argnames=("shape", "fov"))
 def perspective_view(
     panorama: Float[AnyArray, "*batch h w c"],
     rotation: Float[AnyArray, "*views 3 3"],

@@ -10,7 +10,11 @@ from sal360_jax.models.architectures import MRGANArchitecture
 
 
 def load(
-    name: str | os.PathLike[str] = "vfnet", *, views: int | None = None, stages: int | None = None, precision: str = "auto"
+    name: str | os.PathLike[str] = "vfnet",
+    *,
+    views: int | None = None,
+    stages: int | None = None,
+    precision: str = "auto",
 ) -> Predictor:
     """Loads a shipped model by name, "equator", a work directory or a .safetensors file.
 

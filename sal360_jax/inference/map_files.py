@@ -1,19 +1,28 @@
 """Maps as files, and as colours over their pictures."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
+from data_pipeline.errors import InputError
 from data_pipeline.maps import resize_map
+from data_pipeline.pictures import open_picture
 from sal360_jax.geometry.density import unit_peak
 
 Pixels = UInt8[np.ndarray, "h w 3"]
+_SIGNATURE = "Written by sal360"
 # From no attention to the most: clear, violet, red, orange, pale yellow, as RGBA.
-_HEAT_STOPS = np.array([[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]])
-_HEAT = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1).astype(np.uint8)
+_HEAT_STOPS = np.array(
+    [[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]]
+)
+_HEAT = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1).astype(
+    np.uint8
+)
 
 
 def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str) -> bytes:
@@ -28,9 +37,19 @@ def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str) -> bytes:
 
 
 def encode_picture(pixels: np.ndarray, file_format: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, file_format, **options)
+    buffer, text = io.BytesIO(), PngInfo()
+    text.add_text("comment", _SIGNATURE)
+    Image.fromarray(pixels).save(buffer, file_format, pnginfo=text, comment=_SIGNATURE, **options)
     return buffer.getvalue()
+
+
+def is_signed(path: Path) -> bool | None:
+    """Whether this package wrote the picture at `path`; None if no picture is there."""
+    try:
+        with open_picture(path) as image:
+            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+    except InputError:
+        return None
 
 
 def overlay(pixels: Pixels, saliency: Float[np.ndarray, "a b"], *, wrap: bool = True) -> Pixels:

@@ -34,7 +34,9 @@ class SavedModel:
         }
 
     @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str], weights: Mapping[str, np.ndarray], name: object) -> "SavedModel":
+    def from_metadata(
+        cls, metadata: Mapping[str, str], weights: Mapping[str, np.ndarray], name: object
+    ) -> "SavedModel":
         try:
             version = int(metadata["format_version"])
             require(version <= FORMAT_VERSION, f"has format version {version}; upgrade sal360-jax to open it")

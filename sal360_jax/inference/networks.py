@@ -105,7 +105,9 @@ class MRGANPredictor(NetworkPredictor):
         """Dense cubic projection (§III-B). One cube at a time, so that memory does not grow with the views."""
         panorama, total = jnp.asarray(pixels), jnp.zeros(())
         for turn in tqdm(self.turns, "Views", unit="view", unit_scale=6, leave=False, delay=1, disable=None):
-            total = (total + cube_maps(self.architecture, self.dtype, self.variables, panorama, turn)).block_until_ready()
+            total = (
+                total + cube_maps(self.architecture, self.dtype, self.variables, panorama, turn)
+            ).block_until_ready()
         return np.moveaxis(np.asarray(total), -1, 0) / len(self.turns)
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:

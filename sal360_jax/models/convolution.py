@@ -50,7 +50,9 @@ def _forward(x: Features, kernel: Kernel, dilation: int, wrap: bool) -> Features
 
 def _shifted_copies(x: Features, axis: int, dilation: int, *, wrap: bool = False) -> Float[Array, "pixels 3*c"]:
     padded = pad_axis(x, axis, dilation, wrap=wrap)
-    copies = [jax.lax.slice_in_dim(padded, tap * dilation, tap * dilation + x.shape[axis], axis=axis) for tap in range(3)]
+    copies = [
+        jax.lax.slice_in_dim(padded, tap * dilation, tap * dilation + x.shape[axis], axis=axis) for tap in range(3)
+    ]
     return jnp.concatenate(copies, axis=-1).reshape(-1, 3 * x.shape[-1])
 
 

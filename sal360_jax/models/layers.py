@@ -24,6 +24,8 @@ class Mode:
     groups: int = 1
     # The device axis over which BatchNorm pools its statistics.
     axis_name: str | None = None
+    # How many times larger the whole batch is than this device's.
+    shards: float = 1
     # Whether the left and right edges meet, as they do in longitude.
     wrap: bool = False
 
@@ -68,7 +70,8 @@ class ConvNorm(nn.Module):
         if mode.train:
             mean, var = _moments(grouped, mode.axis_name)
             running_mean.value += (1 - NORM_MOMENTUM) * (mean[0, 0] - running_mean.value)
-            running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] - running_var.value)
+            count = grouped.shape[1] * mode.shards  # Like PyTorch's, the running variance is the unbiased one.
+            running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] * count / max(count - 1, 1) - running_var.value)
         else:
             mean, var = running_mean.value, running_var.value
         gain = scale * jax.lax.rsqrt(var + NORM_EPSILON)

@@ -41,9 +41,13 @@ class Checkpoints(contextlib.AbstractContextManager):
     def restore(self, step: int, template: State, mesh: Mesh) -> State:
         """`template` gives the shapes; the checkpoint may come from any number of devices."""
         sharding = NamedSharding(mesh, PartitionSpec())
-        targets = {path: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for path, x in _by_path(template).items()}
+        targets = {
+            path: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for path, x in _by_path(template).items()
+        }
         with _reported(f"{self.directory / str(step)}: could not be read; delete it to resume from the one before"):
-            version = self._manager.restore(step, args=ocp.args.Composite(format=ocp.args.JsonRestore())).format["version"]
+            version = self._manager.restore(step, args=ocp.args.Composite(format=ocp.args.JsonRestore())).format[
+                "version"
+            ]
             require(version <= FORMAT_VERSION, f"{self.directory}: has format version {version}; upgrade sal360-jax")
             arrays = self._manager.restore(step, args=ocp.args.Composite(state=ocp.args.StandardRestore(targets))).state
         return jax.tree.unflatten(jax.tree.structure(template), [arrays[path] for path in targets])

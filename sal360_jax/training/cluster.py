@@ -13,7 +13,9 @@ from data_pipeline.errors import require
 
 def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     if options := cluster_options(coordinator, processes, process_id, os.environ):
-        jax.config.update("jax_enable_preemption_service", False)  # The loop handles SIGTERM, with or without a cluster.
+        jax.config.update(
+            "jax_enable_preemption_service", False
+        )  # The loop handles SIGTERM, with or without a cluster.
         jax.distributed.initialize(**options)
 
 

@@ -46,7 +46,7 @@ def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
         for role, path in paths.items()
     }
     validation = open_dataset(validation_path, prefer=recipe.validation_splits) if validation_path else None
-    tests = [open_dataset(path, prefer=["test", "val"]) for path in config.data.test.split(",") if path]
+    tests = open_tests(config)
     require(paths.keys() - {"unlabelled"}, "training needs gaze to learn from: give data.labelled or data.pretrain")
     if "unlabelled" in training:
         training["unlabelled"] = training["unlabelled"].without_labels()
@@ -58,7 +58,13 @@ def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
 
     # Folder names only: a model file is often shared, and a whole path says too much about its owner.
     sizes = "; ".join(f"{role}: {len(d.samples)} pictures of {d.root.resolve().name}" for role, d in training.items())
-    return RunData(training, validation, tests, "built-in rendered scenes with simulated gaze" if is_rendered else sizes)
+    return RunData(
+        training, validation, tests, "built-in rendered scenes with simulated gaze" if is_rendered else sizes
+    )
+
+
+def open_tests(config: ConfigDict) -> list[Dataset]:
+    return [open_dataset(path, prefer=["test", "val"]) for path in config.data.test.split(",") if path]
 
 
 def make_streams(data: RunData, sources: Mapping[str, Source]) -> dict[str, Stream]:
@@ -72,7 +78,9 @@ def make_streams(data: RunData, sources: Mapping[str, Source]) -> dict[str, Stre
         prepared = prepare(dataset, source.shape, density, flat=dataset.is_flat)
         copies = find_copies(prepared.thumbnails, held_out_thumbnails) if held_out else {}
         pairs = [f"{dataset.samples[own].image} is {held_out[other].image}" for own, other in copies.items()]
-        require(role == "unlabelled" or not copies, f"data.{role} holds validation or test pictures: {first_few(pairs, 3)}")
+        require(
+            role == "unlabelled" or not copies, f"data.{role} holds validation or test pictures: {first_few(pairs, 3)}"
+        )
         for pair in pairs:
             log.info("Dropped from the unlabelled data, because it is held out: %s", pair)
         numbers = [number for number in range(len(dataset.samples)) if number not in copies]

@@ -54,7 +54,9 @@ def panorama_view(record: Record, shape: tuple[int, int]) -> Example:
     )
 
 
-def photo_cube(key: PRNGKeyArray, photos: Record, height: int, *, zoom: tuple[float, float], contrast: float) -> Example:
+def photo_cube(
+    key: PRNGKeyArray, photos: Record, height: int, *, zoom: tuple[float, float], contrast: float
+) -> Example:
     """A panorama made of six photographs as cube faces, for learning from gaze on flat pictures.
 
     Each photograph's height is a random `zoom` times its face's, and mirror images fill what it leaves free. The

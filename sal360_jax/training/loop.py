@@ -1,6 +1,7 @@
 """The training loop, for any recipe."""
 
 import contextlib
+import logging
 import signal
 import time
 from collections.abc import Iterator, Mapping
@@ -17,13 +18,7 @@ from sal360_jax.training import devices
 from sal360_jax.training.recipe import Clock, Phase, State
 from sal360_jax.training.results import Results
 
-
-class Interrupted(Exception):
-    """The run was told to stop, and has saved."""
-
-    def __init__(self, signal_number: int, step: int) -> None:
-        super().__init__(f"Saved step {step} on {signal.Signals(signal_number).name}. The same command resumes.")
-        self.signal_number = signal_number
+log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -77,7 +72,9 @@ def run_phase(
             unread.append((step, outcome))
 
             is_last = step == span.stop
-            validates, saves = (is_last or step % every == 0 for every in (config.validate_every, config.checkpoint_every))
+            validates, saves = (
+                is_last or step % every == 0 for every in (config.validate_every, config.checkpoint_every)
+            )
             logs = validates or saves or step % config.log_every == 0 or step == start + 1
             while len(unread) > (0 if logs or stop_signal else 1):
                 done, (metrics, caught) = jax.device_get(unread.pop(0))
@@ -93,7 +90,10 @@ def run_phase(
                 if saves or stop_signal:
                     results.save(step, state)
                 if stop_signal:
-                    raise Interrupted(stop_signal, step)
+                    log.warning(
+                        "Saved step %d on %s. The same command resumes.", step, signal.Signals(stop_signal).name
+                    )
+                    raise SystemExit(128 + stop_signal)
                 window, window_start = [], time.perf_counter()
     return state
 

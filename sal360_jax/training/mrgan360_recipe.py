@@ -56,7 +56,9 @@ class MRGANRecipe(Recipe):
         self.discriminator = Discriminator(config.discriminator_width)
         self.pretrain_optimizer = Optimizer("pretrain", config.pretrain_optimizer, lambda name: name.startswith(MODEL))
         self.generator_optimizer = Optimizer("generator", config.optimizer, lambda name: name.startswith(MODEL))
-        self.discriminator_optimizer = Optimizer("discriminator", config.optimizer, lambda name: not name.startswith(MODEL))
+        self.discriminator_optimizer = Optimizer(
+            "discriminator", config.optimizer, lambda name: not name.startswith(MODEL)
+        )
 
     def initial_state(self, key: PRNGKeyArray) -> State:
         keys = jax.random.split(key)
@@ -92,7 +94,9 @@ class MRGANRecipe(Recipe):
             state, metrics["discriminator"] = self.discriminator_optimizer.update(state, loss, clock)
         return state, metrics
 
-    def generator_loss(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Array, tuple[Stages, Metrics]]:
+    def generator_loss(
+        self, weights: Weights, examples: Example, *, adversarial: bool
+    ) -> tuple[Array, tuple[Stages, Metrics]]:
         """Eq. 9, or its content term (Eq. 7) alone, summed over the stages."""
         variables = unflatten_dict(weights, sep=".")["model"]
         maps = jnp.asarray(self.generator.apply(variables, examples.image.astype(self.dtype)))
@@ -111,4 +115,6 @@ class MRGANRecipe(Recipe):
     def _judge(self, weights: Weights, examples: Example, maps: Stages) -> Float[Array, "stages b"]:
         variables = unflatten_dict(weights, sep=".")["discriminator"]
         images = jnp.tile(examples.image.astype(self.dtype), (len(maps), 1, 1, 1))
-        return jnp.asarray(self.discriminator.apply(variables, images, jax.lax.collapse(maps, 0, 2))).reshape(len(maps), -1)
+        return jnp.asarray(self.discriminator.apply(variables, images, jax.lax.collapse(maps, 0, 2))).reshape(
+            len(maps), -1
+        )

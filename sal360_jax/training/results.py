@@ -18,7 +18,6 @@ from sal360_jax.inference.model_file import SavedModel, write_model
 from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
-from sal360_jax.training.devices import is_primary
 from sal360_jax.training.history import History
 from sal360_jax.training.recipe import MODEL, State
 from sal360_jax.training.validation import validate
@@ -58,25 +57,24 @@ class Results:
         return {f"validation/{metric}": value for metric, value in scores.items() if self.data.validation}
 
     def save(self, step: int, state: State) -> None:
-        model = self._model(state)
-        is_finite = all(np.isfinite(value).all() for value in model.weights.values())
+        is_finite = all(np.isfinite(np.asarray(value)).all() for value in state.weights.values())
         require(is_finite, self.diverged(f"the weights are not finite after step {step}"))
         self.checkpoints.save(step, state)
-        if self.history:
-            write_model(model, self.workdir / "model.safetensors")
-            self.history.draw_curves()
+        self.finish(state)
 
     def finish(self, state: State) -> None:
-        model = self._model(state)
-        if self.history:  # Again, in case a kill came between the last checkpoint and these.
-            write_model(model, self.workdir / "model.safetensors")
+        """Writes the model and the curves, which a kill may have left behind the last checkpoint."""
+        if self.history:
+            write_model(self._model(state), self.workdir / "model.safetensors")
             self.history.draw_curves()
+
+    def test(self, state: State) -> None:
+        model = self._model(state)
         tests = {str(d): self._score(model, d, self.config.get("test_views"))[0] for d in self.data.tests}
         for name, scores in tests.items():
             log.info("Test on %s: %s", name, _listed(scores))
-        if tests and is_primary():
+        if self.history:
             write_whole(self.workdir / "test.json", json.dumps(tests, indent=2).encode())
-        log.info("Done. The model is %s", self.workdir / "model.safetensors")
 
     def diverged(self, cause: str) -> str:
         step = self.checkpoints.latest_step()

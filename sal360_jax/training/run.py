@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 RECIPES: dict[str, type[Recipe]] = {"vfnet": VFNetRecipe, "mrgan360": MRGANRecipe}
 
 
-def train(config: ConfigDict, spec: str, directory: str | None, overridden: Collection[str]) -> epath.Path:
+def train(
+    config: ConfigDict, spec: str, directory: str | None, overridden: Collection[str], *, score_tests: bool = True
+) -> epath.Path:
     """`overridden` names the settings that the user gave on the command line. Returns the work directory."""
     runtime.configure_jax()
     data = open_data(config, RECIPES[config.network])
@@ -68,9 +70,18 @@ def train(config: ConfigDict, spec: str, directory: str | None, overridden: Coll
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
             workdir.write_record(path, record)
-        size = parameter_overview.count_parameters({k: x for k, x in state.weights.items() if k.startswith(MODEL + "params")})
+        size = parameter_overview.count_parameters(
+            {k: x for k, x in state.weights.items() if k.startswith(MODEL + "params")}
+        )
         hardware = f"{mesh.size} × {jax.devices()[0].device_kind}"
-        log.info("Training %s (%s parameters) on %s in %s. Data: %s.", config.network, f"{size:,}", hardware, path, data.description)
+        log.info(
+            "Training %s (%s parameters) on %s in %s. Data: %s.",
+            config.network,
+            f"{size:,}",
+            hardware,
+            path,
+            data.description,
+        )
 
         results = Results(path, config, recipe.architecture, data, checkpoints, history)
         bounds = [0, *([min(record["pretrain_steps"], config.steps)] if len(phases) > 1 else []), config.steps]
@@ -78,14 +89,28 @@ def train(config: ConfigDict, spec: str, directory: str | None, overridden: Coll
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
                 if end > max(step, first):
                     state = run_phase(
-                        phase, range(first, end), max(step, first), state, streams=streams, mesh=mesh, results=results, signals=signals
+                        phase,
+                        range(first, end),
+                        max(step, first),
+                        state,
+                        streams=streams,
+                        mesh=mesh,
+                        results=results,
+                        signals=signals,
                     )
         results.finish(state)
+        if score_tests and data.tests:
+            results.test(state)
+    log.info("Done. The model is %s", path / "model.safetensors")
     return path
 
 
 def _settle(
-    config: ConfigDict, record: workdir.RunRecord, earlier: workdir.RunRecord | None, path: epath.Path, batch_is_set: bool
+    config: ConfigDict,
+    record: workdir.RunRecord,
+    earlier: workdir.RunRecord | None,
+    path: epath.Path,
+    batch_is_set: bool,
 ) -> workdir.RunRecord:
     """Fixes the batch and the length of pre-training. A resumed run keeps both, whatever the devices and `steps`."""
     if earlier:
@@ -95,8 +120,16 @@ def _settle(
         return record
     config.batch_size = devices.fit_batch(config.batch_size, jax.device_count(), set_by_user=batch_is_set)
     if config.batch_size != record["batch_size"]:
-        log.info("The recipe's batch of %d is rounded up to %d for %d devices.", record["batch_size"], config.batch_size, jax.device_count())
-    return record | {"batch_size": config.batch_size, "pretrain_steps": max(round(config.pretrain_share * config.steps), 1)}
+        log.info(
+            "The recipe's batch of %d is rounded up to %d for %d devices.",
+            record["batch_size"],
+            config.batch_size,
+            jax.device_count(),
+        )
+    return record | {
+        "batch_size": config.batch_size,
+        "pretrain_steps": max(round(config.pretrain_share * config.steps), 1),
+    }
 
 
 def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> SavedModel:
@@ -104,7 +137,9 @@ def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> Save
     require(config.init_from != "equator", "init_from: the equator prior has no weights to start from")
     model = read_model(config.init_from)
     network = model.architecture.network
-    require(network == config.network, f"{config.init_from}: is a {network} model, and this config trains {config.network}")
+    require(
+        network == config.network, f"{config.init_from}: is a {network} model, and this config trains {config.network}"
+    )
     for key, value in dataclasses.asdict(model.architecture).items():
         # These two make an ablation what it is, so they must not change unasked.
         is_kept = key not in ("fusion", "cell") or config.model[key] == value

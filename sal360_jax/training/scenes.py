@@ -4,16 +4,17 @@ Bright balls stand among dull buildings. The simulated observers look mostly at 
 """
 
 import colorsys
+import io
 import shutil
 from pathlib import Path
 
 import filelock
 import numpy as np
 from jaxtyping import Float, UInt8
+from PIL import Image
 
 from data_pipeline.files import cache_directory, write_whole
 from sal360_jax.geometry import sphere
-from sal360_jax.inference.map_files import encode_picture
 
 COUNTS = {"train": 64, "val": 8, "test": 8, "unlabelled": 32, "flat": 96}
 _VERSION = 1  # Names the cached copy.
@@ -39,7 +40,9 @@ def write_scenes(folder: Path, part: str, count: int) -> None:
     for number in range(count):
         random = np.random.default_rng([list(COUNTS).index(part), number])
         pixels, header, gaze = (_photograph if part == "flat" else _panorama)(random)
-        write_whole(folder / "images" / f"{part}_{number:03}.jpg", encode_picture(pixels, "JPEG", quality=92))
+        photo = io.BytesIO()
+        Image.fromarray(pixels).save(photo, "JPEG", quality=92)
+        write_whole(folder / "images" / f"{part}_{number:03}.jpg", photo.getvalue())
         if part != "unlabelled":
             rows = "".join(f"{first:.2f},{second:.2f}\n" for first, second in gaze)
             write_whole(folder / "fixations" / f"{part}_{number:03}.csv", f"{header}\n{rows}".encode())
@@ -81,7 +84,10 @@ def _render(
         return np.array(colorsys.hsv_to_rgb(hue, saturation, value))
 
     up = rays[..., 1]
-    haze, zenith = colour(random.uniform(), 0.1, 0.88), colour(random.uniform(0.55, 0.65), 0.45, random.uniform(0.6, 0.9))
+    haze, zenith = (
+        colour(random.uniform(), 0.1, 0.88),
+        colour(random.uniform(0.55, 0.65), 0.45, random.uniform(0.6, 0.9)),
+    )
     image = haze + (zenith - haze) * np.sqrt(np.abs(up))[..., None]
 
     ground_distance = _EYE_HEIGHT / np.maximum(-up, 1e-3)

@@ -25,5 +25,7 @@ def validate(predictor: Predictor, dataset: Dataset) -> tuple[Scores, bytes]:
             strips.append(np.hstack(case.panels()))
     if jax.process_count() > 1:
         table = multihost_utils.process_allgather(table, tiled=True)
-    images = [{metric: value for metric, value in zip(METRICS, row, strict=True) if not np.isnan(value)} for row in table]
+    images = [
+        {metric: value for metric, value in zip(METRICS, row, strict=True) if not np.isnan(value)} for row in table
+    ]
     return mean_scores(images), encode_picture(np.vstack(strips), "PNG") if strips else b""

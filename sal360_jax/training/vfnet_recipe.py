@@ -44,7 +44,9 @@ class VFNetRecipe(Recipe):
         perturbations = tuple(config.consistency.perturbations)
         require(set(perturbations) <= set(PERTURBATIONS), f"perturbations must be among {', '.join(PERTURBATIONS)}")
         require(config.backbone != "imagenet" or self.architecture.has_resnet34, 'backbone="imagenet" needs ResNet-34')
-        require(0.5 <= config.photo_cube.zoom[0] <= config.photo_cube.zoom[-1], "photo_cube.zoom must rise from 0.5 or more")
+        require(
+            0.5 <= config.photo_cube.zoom[0] <= config.photo_cube.zoom[-1], "photo_cube.zoom must rise from 0.5 or more"
+        )
         self.semi_supervised = bool("unlabelled" in roles and config.consistency.weight and perturbations)
         self.model = VFNet(self.architecture)
         self.auxiliary = AuxiliaryHeads(self.architecture, perturbations, config.consistency.multilevel)
@@ -98,7 +100,7 @@ class VFNetRecipe(Recipe):
 
         # One pass serves labelled and unlabelled images, but BatchNorm keeps them apart.
         images = jnp.concatenate([group.image for group in groups]).astype(self.dtype)
-        mode = Mode(train=True, groups=len(groups), axis_name=AXIS)
+        mode = Mode(train=True, groups=len(groups), axis_name=AXIS, shards=config.batch_size / count)
         (maps, levels), updates = self.model.apply(
             variables["model"], images, mode, freeze_backbone=config.freeze_backbone, mutable=["batch_stats"]
         )

@@ -38,7 +38,9 @@ def read_record(workdir: epath.Path) -> RunRecord | None:
     path = workdir / "config.json"
     has_model = (workdir / "model.safetensors").exists()
     if not path.exists():
-        require(not has_model and not (workdir / "metrics.jsonl").exists(), f"{workdir}: holds another program's results")
+        require(
+            not has_model and not (workdir / "metrics.jsonl").exists(), f"{workdir}: holds another program's results"
+        )
         return None
     try:
         record = json.loads(path.read_text())

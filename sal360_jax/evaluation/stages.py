@@ -1,0 +1,54 @@
+"""MRGAN360's stages one by one: Table III and Fig. 5."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from data_pipeline.dataset import Dataset
+from data_pipeline.errors import require
+from data_pipeline.panoramas import read_panorama
+from sal360_jax.evaluation.evaluator import Case, Scores, cases, mean_scores
+from sal360_jax.evaluation.truth import read_truth
+from sal360_jax.geometry.density import unit_peak
+from sal360_jax.inference.map_files import Pixels
+from sal360_jax.inference.networks import MRGANPredictor
+
+_SHOWN_IMAGES = 3
+
+
+def score_stages(
+    predictor: MRGANPredictor, dataset: Dataset, protocols: Sequence[str]
+) -> tuple[dict[str, dict[str, Scores]], Pixels]:
+    """The mean scores by protocol and stage, and a picture with a row for each of the first images."""
+    require(not dataset.is_flat, f"{dataset}: stages are scored on panoramas")
+    names = [f"stage {number}" for number in range(1, predictor.architecture.stages + 1)]
+    scores: dict[str, dict[str, list[Scores]]] = {protocol: {name: [] for name in names} for protocol in protocols}
+    stacks = (predictor.run_stages(read_panorama(sample.image, predictor.height).pixels) for sample in dataset.samples)
+    strips: list[Pixels] = []
+    for case in cases(dataset, dataset.samples, protocols[0], stacks):
+        for protocol in protocols:
+            truth = read_truth(dataset, case.sample, protocol)
+            stages = [
+                dataclasses.replace(case, protocol=protocol, truth=truth, prediction=unit_peak(saliency))
+                for saliency in case.prediction
+            ]
+            for name, stage in zip(names, stages, strict=True):
+                scores[protocol][name].append(stage.scores())
+        if len(strips) < _SHOWN_IMAGES:
+            strips.append(_strip(stages, names))
+    means = {
+        protocol: {name: mean_scores(images) for name, images in rows.items()} for protocol, rows in scores.items()
+    }
+    return means, np.vstack(strips)
+
+
+def _strip(stages: Sequence[Case], names: Sequence[str], width: int = 320) -> Pixels:
+    panels = [stage.panels(width) for stage in stages]
+    strip = Image.fromarray(np.hstack([panels[0][0], *(prediction for *_, prediction in panels), panels[0][1]]))
+    for column, name in enumerate(["picture", *names, "truth"]):
+        ImageDraw.Draw(strip).text(
+            (column * width + 6, 4), name, "white", font_size=14, stroke_width=2, stroke_fill="black"
+        )
+    return np.asarray(strip)

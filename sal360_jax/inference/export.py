@@ -1,0 +1,18 @@
+"""A model as a serialized function that needs JAX alone."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from sal360_jax.inference.networks import NetworkPredictor
+
+
+def export(predictor: NetworkPredictor) -> bytes:
+    """From a uint8 panorama of the network's input size to a map with its peak at 1. The weights are included."""
+
+    def predict(pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
+        saliency = predictor.whole_function(pixels)
+        return saliency / saliency.max()
+
+    panorama = jax.ShapeDtypeStruct((predictor.height, 2 * predictor.height, 3), jnp.uint8)
+    return bytes(jax.export.export(jax.jit(predict), platforms=["cpu", "cuda", "tpu"])(panorama).serialize())
