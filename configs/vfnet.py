@@ -43,11 +43,12 @@ VARIANTS = {
     },
     "shipped": {
         **_FROZEN_ADAMW,
-        "steps": 2400,
-        "validate_every": 400,
-        "checkpoint_every": 400,
+        "steps": 2000,
+        "batch_size": 2,
+        "validate_every": 500,
+        "checkpoint_every": 500,
         "model.wrap": True,
-        "model.equator_bias": 20.0,
+        "model.equator_bias": 35.0,
         "model.initial_logit": -2.0,
         "optimizer.learning_rate": 2e-3,
     },
@@ -108,6 +109,6 @@ def get_config(variants: str = "") -> ConfigDict:
         "augment": {"flip": True, "yaw": False},
         # The paper has no pre-training. These two matter only with data.pretrain.
         "pretrain_share": 0.5,
-        "photo_cube": {"zoom": (0.55, 1.2), "contrast": 0.7},
+        "photo_wall": {"zoom": (0.7, 1.4), "contrast": 0.8},
     }
     return apply_variants(ConfigDict(settings), VARIANTS, variants)

@@ -46,7 +46,7 @@ class SavedModel:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise InputError(f"{name}: not a sal360 model (it does not describe its architecture)") from None
         own = {key: value.astype(np.float32, copy=False) for key, value in weights.items()}
-        require(all(np.isfinite(value).all() for value in own.values()), f"{name}: holds weights that are not finite")
+        require(all(np.isfinite(value).all() for value in own.values()), f"{name}: some weights are not finite")
         borrowed = backbone.imagenet_weights() if metadata.get("backbone") == backbone.REPOSITORY else {}
         return cls(architecture, borrowed | own, metadata.get("trained_on", ""))
 

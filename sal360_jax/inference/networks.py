@@ -16,12 +16,12 @@ from data_pipeline.errors import InputError, require
 from data_pipeline.pictures import Picture, read_picture
 from sal360_jax import runtime
 from sal360_jax.geometry.cube import FACE_ROTATIONS, c2e, e2c
-from sal360_jax.geometry.sphere import equator_prior, rotate
+from sal360_jax.geometry.sphere import rotate
 from sal360_jax.geometry.views import CUBE_ANGLES, cube_rotations, perspective_view
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.predictor import Map, Predictor
 from sal360_jax.models.architectures import MRGANArchitecture, VFNetArchitecture
-from sal360_jax.models.layers import Mode
+from sal360_jax.models.layers import Mode, latitude_weights
 from sal360_jax.models.mrgan360 import Generator
 from sal360_jax.models.vfnet import VFNet
 
@@ -57,7 +57,7 @@ def cube_maps(
     views = perspective_view(pixels, rotate(turn, FACE_ROTATIONS.mT).mT, architecture.view_shape)
     height = architecture.view_width
     maps = c2e(jnp.moveaxis(view_maps(architecture, dtype, variables, views), 0, -1), height, turn)
-    return maps * equator_prior(height, architecture.equator_bias)[..., None] if architecture.equator_bias else maps
+    return maps * latitude_weights(height, architecture.equator_bias)[..., None]
 
 
 class NetworkPredictor(Predictor):

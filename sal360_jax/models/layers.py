@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from sal360_jax.geometry.sphere import equator_prior
 from sal360_jax.models.convolution import Features, conv
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
@@ -82,6 +83,11 @@ def _moments(x: Float[Array, "g n c"], axis_name: str | None) -> tuple[Float[Arr
     moments = jnp.stack([x.mean(axis=1, keepdims=True), jnp.square(x).mean(axis=1, keepdims=True)])
     mean, mean_square = jax.lax.pmean(moments, axis_name) if axis_name else moments
     return mean, jnp.maximum(mean_square - jnp.square(mean), 0)
+
+
+def latitude_weights(height: int, equator_bias: float) -> Float[np.ndarray, "height 1"]:
+    """The factor that an architecture's `equator_bias` stands for."""
+    return equator_prior(height, equator_bias or np.inf).astype(np.float32)
 
 
 def upsample(x: Features, shape: tuple[int, ...], *, wrap: bool = False) -> Features:

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sal360_jax.geometry.cube import c2e, e2c
-from sal360_jax.geometry.sphere import equator_prior
 from sal360_jax.models.architectures import VFNetArchitecture
 from sal360_jax.models.convolution import Features
-from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, upsample
+from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, latitude_weights, upsample
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.resnet import ResNet
 
@@ -91,9 +90,7 @@ class SaliencyInference(nn.Module):
             logits = ConvNorm(1, 1, initial_bias=self.architecture.initial_logit, name=f"logit{i}")(x, mode)
             maps.append(nn.sigmoid(logits.astype(jnp.float32)))
         saliency = upsample(LevelSum(name="sum")(maps, mode), (height, 2 * height), wrap=mode.wrap)[..., 0]
-        if self.architecture.equator_bias:
-            saliency *= equator_prior(height, self.architecture.equator_bias).astype(np.float32)
-        return saliency
+        return saliency * latitude_weights(height, self.architecture.equator_bias)
 
 
 class LevelSum(nn.Module):

@@ -14,12 +14,13 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import require
 from sal360_jax.inference import backbone
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.layers import Mode
+from sal360_jax.models.layers import Mode, latitude_weights
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.vfnet import AuxiliaryHeads, VFNet
 from sal360_jax.training import objectives
-from sal360_jax.training.examples import Example, Record, augment, photo_cube, record_key, whole_picture
+from sal360_jax.training.examples import Example, Record, augment, record_key, whole_picture
 from sal360_jax.training.optimizer import Optimizer
+from sal360_jax.training.photo_wall import PHOTOS, Wall, photo_wall
 from sal360_jax.training.recipe import (
     AXIS,
     Batch,
@@ -45,7 +46,7 @@ class VFNetRecipe(Recipe):
         require(set(perturbations) <= set(PERTURBATIONS), f"perturbations must be among {', '.join(PERTURBATIONS)}")
         require(config.backbone != "imagenet" or self.architecture.has_resnet34, 'backbone="imagenet" needs ResNet-34')
         require(
-            0.5 <= config.photo_cube.zoom[0] <= config.photo_cube.zoom[-1], "photo_cube.zoom must rise from 0.5 or more"
+            0.5 <= config.photo_wall.zoom[0] <= config.photo_wall.zoom[-1], "photo_wall.zoom must rise from 0.5 or more"
         )
         self.semi_supervised = bool("unlabelled" in roles and config.consistency.weight and perturbations)
         self.model = VFNet(self.architecture)
@@ -75,7 +76,7 @@ class VFNetRecipe(Recipe):
 
     def phases(self) -> list[Phase]:
         height = self.architecture.height
-        panoramas, photographs = Source((height, 2 * height)), Source((height * 9 // 16, height * 3 // 4), group=6)
+        panoramas, photographs = Source((height, 2 * height)), Source((height * 9 // 16, height * 3 // 4), group=PHOTOS)
         unlabelled = {"unlabelled": panoramas} if self.semi_supervised else {}
         return [
             Phase(name, {role: source} | unlabelled, self.step)
@@ -91,21 +92,30 @@ class VFNetRecipe(Recipe):
     def loss(self, weights: Weights, batch: Batch, clock: Clock) -> tuple[Array, tuple[Weights, Metrics]]:
         """Eq. 14, with the new BatchNorm statistics and the loss's parts."""
         config, variables = self.config, unflatten_dict(weights, sep=".")
-        if "pretrain" in batch:
-            labelled = jax.vmap(self._photo_cube)(batch["pretrain"])
-        else:
-            labelled = jax.vmap(self._panorama)(batch["labelled"])
-        groups = [labelled, *([jax.vmap(self._panorama)(batch["unlabelled"])] if self.semi_supervised else [])]
+        flat = "pretrain" in batch
+        labelled = (
+            jax.vmap(self._photo_wall)(batch["pretrain"]) if flat else jax.vmap(self._panorama)(batch["labelled"])
+        )
+        groups = [
+            labelled.image,
+            *([jax.vmap(self._panorama)(batch["unlabelled"]).image] if self.semi_supervised else []),
+        ]
         count = len(labelled.image)
 
         # One pass serves labelled and unlabelled images, but BatchNorm keeps them apart.
-        images = jnp.concatenate([group.image for group in groups]).astype(self.dtype)
+        images = jnp.concatenate(groups).astype(self.dtype)
         mode = Mode(train=True, groups=len(groups), axis_name=AXIS, shards=config.batch_size / count)
         (maps, levels), updates = self.model.apply(
             variables["model"], images, mode, freeze_backbone=config.freeze_backbone, mutable=["batch_stats"]
         )
         prediction = objectives.bootstrap(maps[:count], config.bootstrap_threshold)
-        loss = global_mean(objectives.saliency_loss(prediction, labelled.density, labelled.fixated))
+        if isinstance(labelled, Wall):
+            tiles = jax.vmap(Wall.tiles)(
+                labelled, prediction / latitude_weights(self.architecture.height, self.architecture.equator_bias)
+            )
+            loss = global_mean(objectives.saliency_loss(tiles, labelled.densities, jnp.zeros_like(tiles)))
+        else:
+            loss = global_mean(objectives.saliency_loss(prediction, labelled.density, labelled.fixated))
         metrics = {"supervised": loss}
 
         if self.semi_supervised:
@@ -126,6 +136,5 @@ class VFNetRecipe(Recipe):
     def _panorama(self, record: Record) -> Example:
         return augment(record_key(record), whole_picture(record, wrap=True), **self.config.augment)
 
-    def _photo_cube(self, photos: Record) -> Example:
-        cube = photo_cube(record_key(photos, 1), photos, self.architecture.height, **self.config.photo_cube)
-        return augment(record_key(photos), cube, flip=self.config.augment.flip, yaw=True)
+    def _photo_wall(self, photos: Record) -> Wall:
+        return photo_wall(record_key(photos), photos, self.architecture.height, **self.config.photo_wall)

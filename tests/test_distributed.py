@@ -1,0 +1,146 @@
+"""Real processes on loopback, each with simulated CPU devices."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+from helpers import MRGAN, ROOT, VFNET, random_batch, read_rows, train_arguments
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+
+from sal360_jax import InputError
+from sal360_jax.inference.model_file import read_model
+from sal360_jax.training.cluster import cluster_options
+from sal360_jax.training.config import load_config
+from sal360_jax.training.devices import fit_batch, parallel_step
+from sal360_jax.training.recipe import AXIS, Clock
+from sal360_jax.training.run import RECIPES
+
+
+@contextlib.contextmanager
+def launched(arguments, *, devices, processes=1, program=ROOT / "train.py"):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num-processes={processes}"]
+    running = [
+        subprocess.Popen(
+            [sys.executable, program, *arguments[1:], *([*cluster, f"--process-id={i}"] if processes > 1 else [])],
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        )
+        for i in range(processes)
+    ]
+    try:
+        yield running
+    finally:
+        for process in running:
+            process.kill()
+            process.wait()
+
+
+def statuses(running):
+    return [process.wait(timeout=600) for process in running]
+
+
+def wait_until(condition, running):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert time.monotonic() < deadline and all(process.poll() is None for process in running)
+        time.sleep(0.005)
+
+
+def assert_same_run(workdir, reference):
+    for row, expected in zip(read_rows(workdir), read_rows(reference), strict=True):
+        del row["seconds_per_step"], expected["seconds_per_step"]
+        assert row == pytest.approx(expected, abs=1e-4)
+    for name, expected in read_model(reference).weights.items():
+        np.testing.assert_allclose(read_model(workdir).weights[name], expected, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("network", [VFNET, MRGAN])
+@pytest.mark.parametrize("processes, devices", [(1, 4), (2, 2)])
+def test_the_result_does_not_depend_on_the_devices(trained, scenes, tmp_path, network, processes, devices):
+    with launched(train_arguments(network, scenes, tmp_path), devices=devices, processes=processes) as running:
+        assert statuses(running) == [0] * processes
+    assert_same_run(tmp_path, trained[network])
+
+
+@pytest.mark.parametrize("network", [VFNET, MRGAN])
+def test_the_same_step_runs_under_pmap(network):
+    with launched(["", network], devices=4, program=ROOT / "tests" / "pmap_check.py") as running:
+        assert statuses(running) == [0]
+
+
+@pytest.mark.parametrize("network, devices", [(VFNET, 1), (MRGAN, 3)])
+def test_a_run_killed_in_a_save_on_two_processes_ends_as_an_unbroken_one(trained, scenes, tmp_path, network, devices):
+    arguments = train_arguments(network, scenes, tmp_path)
+    with launched(arguments, devices=2, processes=2) as running:
+        wait_until(lambda: any(tmp_path.glob("checkpoints/4*")), running)
+    assert len(read_rows(tmp_path)) < 8
+    with launched(arguments, devices=devices) as running:  # Three devices do not divide the batch of four.
+        assert statuses(running) == [0]
+    assert_same_run(tmp_path, trained[network])
+
+
+@pytest.mark.parametrize("number, processes, devices", [(signal.SIGINT, 1, 1), (signal.SIGTERM, 2, 2)])
+def test_a_signal_to_one_process_saves_and_stops_all(scenes, tmp_path, number, processes, devices):
+    arguments = train_arguments(
+        MRGAN, scenes, tmp_path, steps=10**6, checkpoint_every=10**6, validate_every=10**6, log_every=50
+    )
+    with launched(arguments, devices=devices, processes=processes) as running:
+        wait_until(lambda: (tmp_path / "metrics.jsonl").exists() and (tmp_path / "metrics.jsonl").read_text(), running)
+        running[-1].send_signal(number)
+        assert statuses(running) == [128 + number] * processes
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == [str(read_rows(tmp_path)[-1]["step"])]
+
+
+@pytest.mark.parametrize("network, roles", [(VFNET, ["labelled", "unlabelled"]), (MRGAN, ["pretrain", "labelled"])])
+def test_full_size_steps_lower_for_32_tpu_devices(network, roles, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # Takes the accelerators' code paths and bfloat16.
+    recipe = RECIPES[network](load_config(network, {"batch_size": "32"}), roles)
+    mesh = AbstractMesh((32,), (AXIS,), axis_types=(AxisType.Auto,))
+
+    def abstract(tree, *axes):
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((32, *x.shape[1:]) if axes else x.shape, x.dtype, sharding=sharding), tree
+        )
+
+    state, clock = abstract((jax.eval_shape(recipe.initial_state, jax.random.key(0)), Clock(*np.float32([0, 1]))))
+    for phase in recipe.phases():
+        batch, signals = abstract((random_batch(phase, 1), np.int32([0])), AXIS)
+        text = (
+            parallel_step(phase, mesh).trace(state, batch, clock, signals).lower(lowering_platforms=["tpu"]).as_text()
+        )
+        assert "num_partitions = 32" in text and "all_reduce" in text and "bf16" in text
+
+
+def test_only_a_batch_that_the_user_set_is_refused():
+    assert fit_batch(6, 4, set_by_user=False) == 8
+    with pytest.raises(InputError, match="sizes that do: 4, 8, 12"):
+        fit_batch(6, 4, set_by_user=True)
+
+
+@pytest.mark.parametrize(
+    "environment, expected",
+    [
+        ({"JAX_PLATFORMS": "cpu"}, {}),
+        ({"JAX_PLATFORMS": "cpu", "SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, {}),
+        ({"TPU_WORKER_HOSTNAMES": "localhost"}, {}),
+        ({"SLURM_STEP_NUM_TASKS": "4"}, {"cluster_detection_method": "slurm"}),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, {"cluster_detection_method": "ompi"}),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, {"cluster_detection_method": None}),
+    ],
+)
+def test_a_cluster_is_joined_only_when_the_environment_says_so(environment, expected):
+    assert cluster_options(None, None, None, environment) == expected
+
+
+def test_cluster_flags_come_together():
+    with pytest.raises(InputError, match="--coordinator"):
+        cluster_options(None, 2, 0, {})

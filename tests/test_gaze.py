@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from helpers import SHARED, needs_shared, write
+
+from data_pipeline.errors import InputError
+from data_pipeline.gaze import read_gaze
+
+CLEAN = "observer,lon,lat\n1,-90,45\n1,22.5,-11.25\n2,180,0\n"
+POINTS = [[0.25, 0.25], [0.5625, 0.5625], [1, 0.5]]
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        SEMICOLONS,
+        "sep=;\n" + SEMICOLONS,
+        SEMICOLONS.replace(";", "\t"),
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",extra\n"),
+        CLEAN.replace("lon,lat", "Longitude (°),LATITUDE [deg]"),
+        CLEAN.replace("22.5", '"22,5"'),
+        CLEAN.replace("-", "−"),
+        CLEAN + CLEAN.splitlines()[0],
+        "Gaze study, room 4; lon and lat of fixations\n\n" + CLEAN,
+        "Gaze study\n;;\n" + SEMICOLONS,
+        "lat,lon\n45,-90\n-11.25,2.25e1\n0,+180",
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n1,", "\nZoë,").encode("cp1252"),
+    ],
+)
+def test_saved_forms_give_the_same_fixations(tmp_path, content):
+    assert read_gaze(write(tmp_path / "a.csv", content)).tolist() == POINTS
+
+
+@pytest.mark.parametrize(
+    "content, expected",
+    [
+        ("X;Y\n50;25,5\n", [[0.25, 0.255]]),
+        ("1 0.0 51 26\n2 0.3 1 100\n", [[50.5 / 200, 0.255], [0.5 / 200, 0.995]]),
+        ("1,0.0,51,26\n", [[50.5 / 200, 0.255]]),
+        ("1\t0,0\t51\t26\n", [[50.5 / 200, 0.255]]),
+        ("# Idx, longitude, latitude, start timestamp\n0, 0.1, 0.7, 0\n", [[0.1, 0.7]]),
+    ],
+)
+def test_other_units(tmp_path, content, expected):
+    np.testing.assert_allclose(read_gaze(write(tmp_path / "a.txt", content), (100, 200)), expected)
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("lon,lat\n10,10\n\n200,10\n", r"row 4: \(200, 10\) is outside -180…180"),
+        ("lon,lat\n10,-91\n", "row 2.*outside"),
+        ("lon,lat\n0.1,0.5\n0.9,0.4\n0.3,0.6\n", "row 2.*radians or fractions"),
+        ("lon,lat\n-3.1,0.5\n2.9,-1.4\n0.3,0.6\n", "row 2.*radians"),
+        ("x,y\n0.1,0.5\n0.9,0.4\n0.3,0.6\n", "row 2.*fractions of the picture"),
+        ("x,y\n4001,5\n", "row 2.*outside 0…4000"),
+        ("x;y\n950;400\n1.234;500\n", "row 3.*thousands"),
+        ("lon,lat\n10,5,20,5\n", "row 2.*decimal commas"),
+        ("lon,lat\n10,nan\n", "row 2.*not a pair of numbers"),
+        ("lon,lat\n10\n", "row 2.*not a pair of numbers"),
+        ("lon,lat,lon\n1,2,3\n", "two columns"),
+        ("lon,lat\n", "no fixations"),
+        ("10,20\n", "no header"),
+        ("", "no header"),
+        (bytes(range(256)), "no header"),
+    ],
+)
+def test_bad_tables_name_the_file_and_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=rf"a\.csv.*{message}"):
+        read_gaze(write(tmp_path / "a.csv", content), (2000, 4000))
+
+
+@needs_shared
+def test_an_original_salient360_file_reads():
+    path = SHARED / "native_samples" / "1_PortoRiverside_fixations.csv"
+    np.testing.assert_array_equal(read_gaze(path), np.loadtxt(path, delimiter=",")[:, 1:3])
