@@ -27,7 +27,7 @@ DensityFunction = Callable[[Points, tuple[int, int]], Float[np.ndarray, "h w"]]
 _MEMORY_BUDGET = 2**30  # Bytes of records kept in memory for each dataset.
 
 
-class GazeBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class GazeBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Builds any layout. The directory is named after the files' content, which tfds does not watch itself."""
 
     VERSION = tfds.core.Version("1.0.0")

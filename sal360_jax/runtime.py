@@ -19,7 +19,7 @@ _XLA_FLAGS = [
 
 def configure_jax() -> None:
     """Turns on the compilation cache and the flags above, leaving alone whatever the user has set."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     for versions, name, value in _XLA_FLAGS:

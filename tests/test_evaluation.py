@@ -52,7 +52,7 @@ def test_sphere_weights_every_metric_by_area():
     expected = {
         "kld": scipy.stats.entropy(g * area, p * area),
         "cc": covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1]),
-        "sim": np.minimum(g * area / (g @ area), p * area / (p @ area)).sum(),
+        "sim": np.min([(x - x.min()) / (x - x.min()).sum() for x in (g * area, p * area)], axis=0).sum(),
         "nss": (p[fixated].mean() - np.average(p, weights=area)) / np.sqrt(covariance[1, 1]),
         "auc_judd": np.trapezoid([*np.linspace(0, 1, len(fixated) + 1), 1], [0, *false_rates, 1]),
         "information_gain": np.log2(p / (p @ area) / (prior / (prior @ area)))[fixated].mean(),

@@ -48,6 +48,7 @@ def test_upsampling_is_bilinear_and_can_wrap():
 
 def test_batch_norm_keeps_groups_apart():
     x = np.random.default_rng(0).normal(size=(4, 4, 4, 2)) * np.array([1, 1, 9, 9]).reshape(4, 1, 1, 1)
+    x = x.astype("f")
     layer = ConvNorm(3)
     variables = layer.init(jax.random.key(0), x, Mode())
     together, statistics = layer.apply(variables, x, Mode(train=True, groups=2), mutable=["batch_stats"])

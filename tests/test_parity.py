@@ -164,6 +164,8 @@ def test_mrgan360_losses_gradients_and_three_steps_agree():
     settings = SMALL_MRGAN | {"discriminator_width": "4", "optimizer.learning_rate": "1e-3"}
     recipe = RECIPES[MRGAN](load_config(MRGAN, settings), ["pretrain", "labelled"])
     state, batch = random_state(recipe), random_batch(recipe.phases()[1], 3)
+    # Gates and SE shrink the signal at every layer, and CC's gradient on a nearly flat map is mostly rounding.
+    state.weights.update({name: 3 * x for name, x in state.weights.items() if name.endswith(".w.kernel")})
     start = state.weights
     modules = [("model", conversion.build(recipe.architecture)), ("discriminator", mrgan360.Discriminator((24, 32), 4))]
     for prefix, module in modules:

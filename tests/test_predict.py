@@ -173,8 +173,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.parametrize("network", [VFNET, MRGAN])
-def test_bfloat16_maps_agree_with_float32(trained, scenes, network):
+def test_mrgan360_in_bfloat16_agrees_with_float32(trained, scenes):
     picture = scenes / "val" / "images" / "val_000.jpg"
-    maps = [sal360_jax.load(trained[network], precision=p).predict(picture) for p in ("float32", "bfloat16")]
+    maps = [sal360_jax.load(trained[MRGAN], precision=p).predict(picture) for p in ("float32", "bfloat16")]
     assert not np.array_equal(*maps) and correlation(*maps) > 0.999

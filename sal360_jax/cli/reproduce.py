@@ -48,7 +48,7 @@ def _tables(config: ConfigDict, dataset: Dataset, workdirs: Mapping[str, Path]) 
     # MRGAN360's paper does not say which tool scored it.
     protocols = [choose_protocol(dataset), *(["salient360-2017"] if config.network == "mrgan360" else [])]
     rows: dict[str, dict[str, Scores]] = {protocol: {} for protocol in protocols}
-    for name, model in [*workdirs.items(), ("equator prior", "equator")]:
+    for name, model in ({name: str(path) for name, path in workdirs.items()} | {"equator prior": "equator"}).items():
         predictor = load(model, views=None if model == "equator" else config.get("test_views"))
         if isinstance(predictor, MRGANPredictor):
             stages, picture = score_stages(predictor, dataset, protocols)

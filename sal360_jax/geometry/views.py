@@ -14,7 +14,7 @@ from sal360_jax.geometry.sampling import sample_panorama
 from sal360_jax.geometry.sphere import AnyArray
 
 # The (yaw, pitch) of each cube, by the number of views. A cube turned by 90° is the same cube.
-CUBE_ANGLES = {
+CUBE_ANGLES: dict[int, list[tuple[int, ...]]] = {
     6: [(0, 0)],
     18: [(0, 0), (30, 30), (60, 60)],
     54: list(itertools.product(range(0, 90, 30), repeat=2)),

@@ -46,13 +46,13 @@ class SavedModel:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise InputError(f"{name}: not a sal360 model (it does not describe its architecture)") from None
         own = {key: value.astype(np.float32, copy=False) for key, value in weights.items()}
-        require(all(np.isfinite(value).all() for value in own.values()), f"{name}: some weights are not finite")
+        require(all(np.isfinite(value).all() for value in own.values()), f"{name}: holds non-finite weights")
         borrowed = backbone.imagenet_weights() if metadata.get("backbone") == backbone.REPOSITORY else {}
         return cls(architecture, borrowed | own, metadata.get("trained_on", ""))
 
 
 def write_model(model: SavedModel, path: str | os.PathLike[str], *, compact: bool = False) -> None:
-    """`compact` stores kernels as float16, and names the ImageNet backbone in place of holding it if it is unchanged."""
+    """`compact` stores kernels as float16, and only names the ImageNet backbone if it is unchanged."""
     weights, metadata = model.weights, model.metadata()
     if compact and getattr(model.architecture, "has_resnet34", False):
         imagenet = backbone.imagenet_weights()
@@ -94,5 +94,5 @@ def find_model(name: str | os.PathLike[str]) -> epath.Path:
 
 
 def require_same_shapes(expected: Mapping[str, Any], found: Mapping[str, Any], name: object) -> None:
-    wrong = [key for key in {**expected, **found} if np.shape(expected.get(key)) != np.shape(found.get(key))]
+    wrong = [key for key in {**expected, **found} if np.shape(expected.get(key, 0)) != np.shape(found.get(key, 0))]
     require(not wrong, f"{name}: its weights do not fit the architecture: {first_few(wrong, 3)}")

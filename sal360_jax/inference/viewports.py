@@ -42,7 +42,7 @@ def best_viewports(saliency: Float[np.ndarray, "h w"], count: int) -> list[Viewp
 @functools.cache
 def _offsets_from_centre(fov: tuple[float, float]) -> Float[np.ndarray, "pitches h w"]:
     """For views at yaw 0: each cell's distance from the view's centre, where 1 is the edge."""
-    turns = np.array([sphere.rotation(0, pitch) for pitch in _PITCHES])
+    turns = np.array([sphere.rotation(0, float(pitch)) for pitch in _PITCHES])
     rays = sphere.panorama_directions(sphere.pixel_points(*_GRID)) @ turns[:, None]
     return (np.abs(2 * sphere.view_points(rays) - 1) / np.tan(np.radians(fov) / 2)).max(axis=-1).clip(max=2)
 

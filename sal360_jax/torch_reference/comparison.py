@@ -33,7 +33,8 @@ def layer_differences(model: SavedModel, picture: Picture) -> dict[str, float]:
     images = read_panorama(picture, model.architecture.height).pixels[None] / np.float32(255)
     if isinstance(model.architecture, MRGANArchitecture):
         images = np.array(perspective_view(images, np.eye(3), model.architecture.view_shape))
-    differences, torch_outputs, jax_outputs = {}, _torch_outputs(model, images), collections.defaultdict(list)
+    differences, torch_outputs = {}, _torch_outputs(model, images)
+    jax_outputs: dict[str, list[Any]] = collections.defaultdict(list)
     with jax.default_matmul_precision("float32"):
         for captured in _jax_outputs(model, images):
             for name, calls in flatten_dict(captured, sep=".").items():

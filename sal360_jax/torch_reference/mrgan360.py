@@ -1,6 +1,6 @@
 """MRGAN360 (Gao et al.). Pictures are RGB from 0 to 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -100,7 +100,10 @@ class Discriminator(nn.Module):
 
 
 def dense_projection(
-    generator: nn.Module, panorama: Float[Tensor, "1 3 h w"], view: tuple[int, int], angles: Sequence[tuple[int, int]]
+    generator: Callable[[Tensor], Tensor],
+    panorama: Float[Tensor, "1 3 h w"],
+    view: tuple[int, int],
+    angles: Sequence[tuple[int, int]],
 ) -> Float[Tensor, "rows columns"]:
     """The last stage's maps, averaged over cubes at these (yaw, pitch) angles."""
     maps = (c2e(generator(e2c(panorama, view, *turn))[-1][:, None], view[1], *turn)[0, 0] for turn in angles)

@@ -25,7 +25,8 @@ def record_key(record: Record, purpose: int = 0) -> PRNGKeyArray:
 
 def whole_picture(record: Record, *, wrap: bool) -> Example:
     """An unlabelled record gets labels of zeros."""
-    shape = record["image"].shape[:2]
+    height, width, _ = record["image"].shape
+    shape = (height, width)
     if "density" not in record:
         return Example(record["image"] / 255, jnp.zeros(shape), jnp.zeros(shape))
     return Example(record["image"] / 255, record["density"], fixation_map(record["fixations"], shape, wrap=wrap))

@@ -65,7 +65,7 @@ def run_phase(
     hidden = None if devices.is_primary() else True
     with tqdm(desc=phase.name, total=config.steps, initial=start, unit="step", leave=False, disable=hidden) as bar:
         for step, batch in enumerate(loader, start + 1):
-            clock = devices.replicate(Clock(*np.float32([step - 1 - span.start, len(span)])), mesh)
+            clock = devices.replicate(Clock(*np.array([step - 1 - span.start, len(span)], np.float32)), mesh)
             flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
             batch, flags = devices.shard((batch, flags), mesh)
             state, *outcome = step_function(state, batch, clock, flags)

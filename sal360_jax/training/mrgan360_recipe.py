@@ -41,6 +41,7 @@ Stages = Float[Array, "stages b h w"]
 
 
 class MRGANRecipe(Recipe):
+    architecture: MRGANArchitecture
     scene_roles = ("pretrain", "labelled")
     training_splits = ("train30", "train")
     validation_splits = ("val10", "val", "test")
@@ -90,8 +91,8 @@ class MRGANRecipe(Recipe):
         loss = functools.partial(self.generator_loss, examples=views, adversarial=self.adversarial)
         state, (maps, metrics) = self.generator_optimizer.update(state, loss, clock)
         if self.adversarial:
-            loss = functools.partial(self.discriminator_loss, examples=views, maps=maps)
-            state, metrics["discriminator"] = self.discriminator_optimizer.update(state, loss, clock)
+            judgement = functools.partial(self.discriminator_loss, examples=views, maps=maps)
+            state, metrics["discriminator"] = self.discriminator_optimizer.update(state, judgement, clock)
         return state, metrics
 
     def generator_loss(

@@ -18,8 +18,17 @@ from sal360_jax.training.config import flatten, split_spec
 
 RunRecord = dict[str, Any]  # config.json: the settings, with `data_content` and `pretrain_steps`.
 # Settings that may change on resuming. Data paths may too, because the data's content is compared.
-_FREE = ("steps", "pretrain_steps", "precision", "log_every", "checkpoint_every", "validate_every", "data.")
-_FREE += ("validation_views", "test_views")
+_FREE = (
+    "steps",
+    "pretrain_steps",
+    "precision",
+    "log_every",
+    "checkpoint_every",
+    "validate_every",
+    "validation_views",
+    "test_views",
+    "data.",
+)
 HEARTBEAT_SECONDS = 10.0
 
 

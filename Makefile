@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# PyPI's Linux builds of PyTorch carry gigabytes of CUDA, so a local wheel or its own CPU index comes first.
+TORCH := torch==2.13.0
+TORCH_INDEX := https://download.pytorch.org/whl/cpu
+
+.PHONY: setup demo test lint benchmark
+
+setup: .venv/.development
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+.venv/.development: .venv/.installed
+	$(BIN)/pip install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
+		|| $(BIN)/pip install --quiet --no-deps --retries 0 --index-url $(TORCH_INDEX) $(TORCH) || true
+	$(BIN)/pip install --quiet $(TORCH) -e '.[dev]'
+	touch $@
+
+demo: .venv/.installed
+	$(BIN)/python train.py --config=configs/vfnet.py:quick --workdir=runs/demo/model
+	$(BIN)/sal360 scenes --out runs/demo/held-out
+	$(BIN)/sal360 predict runs/demo/held-out/images --model runs/demo/model --overlay --out runs/demo/maps
+	$(BIN)/sal360 evaluate runs/demo/held-out --model runs/demo/model --report runs/demo/report.html
+	@echo "Open runs/demo/report.html, or the overlays in runs/demo/maps."
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: setup
+	$(BIN)/python -m benchmarks.run

@@ -1,0 +1,1 @@
+"""Times this package beside PyTorch and other baselines: python -m benchmarks.run"""

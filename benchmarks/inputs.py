@@ -1,0 +1,43 @@
+"""Inputs that all sides share."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from benchmarks.rows import Call
+
+
+def write_inputs(folder: Path) -> None:
+    """Rendered scenes with maps, and an 8K JPEG with a photograph's grain under 40 names."""
+    from sal360_jax.cli.main import main
+    from sal360_jax.training.scenes import write_scenes
+
+    for part in ("train", "unlabelled"):
+        write_scenes(folder / part, part, 16)
+    with contextlib.redirect_stdout(sys.stderr):
+        main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
+    (folder / "8k").mkdir()
+    large = np.asarray(Image.open(folder / "train/images/train_000.jpg").resize((8192, 4096)))
+    Image.fromarray(np.minimum(large, 239) + pixels(4096, 8192, 1) // 16).save(folder / "8k.jpg", quality=90)
+    for number in range(40):
+        (folder / "8k" / f"{number}.jpg").hardlink_to(folder / "8k.jpg")
+
+
+def pixels(*shape: int) -> UInt8[np.ndarray, "..."]:
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def command(*arguments: str) -> Call:
+    """Runs Python with these arguments, in which {out} is a new folder each time."""
+
+    def call() -> None:
+        with tempfile.TemporaryDirectory() as out:
+            subprocess.run([sys.executable, *(text.replace("{out}", out) for text in arguments)], check=True)
+
+    return call

@@ -1,0 +1,128 @@
+"""This package's side of every row."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import sal360_jax
+from benchmarks.inputs import command, pixels
+from benchmarks.rows import Call, run_steps
+from sal360_jax import runtime
+from sal360_jax.geometry.density import sphere_density
+from sal360_jax.geometry.sphere import degrees_to_points
+from sal360_jax.inference.model_file import SavedModel
+from sal360_jax.inference.networks import MRGANPredictor, VFNetPredictor
+from sal360_jax.training import devices
+from sal360_jax.training.config import load_config
+from sal360_jax.training.mrgan360_recipe import MRGANRecipe
+from sal360_jax.training.recipe import MODEL, Clock, Recipe, State
+from sal360_jax.training.vfnet_recipe import VFNetRecipe
+
+FIXATIONS = np.random.default_rng(0).laplace(0, (60, 18), (2000, 2)).clip((-180, -90), (180, 90))
+
+
+def _recipe(network: str) -> Recipe:
+    kind = VFNetRecipe if network == "vfnet" else MRGANRecipe
+    return kind(load_config(network, {}), kind.scene_roles)
+
+
+def _state(recipe: Recipe) -> State:
+    return jax.jit(recipe.initial_state)(jax.random.key(0))
+
+
+def _model(network: str) -> SavedModel:
+    recipe = _recipe(network)
+    weights = {
+        name.removeprefix(MODEL): np.asarray(x) for name, x in _state(recipe).weights.items() if name.startswith(MODEL)
+    }
+    return SavedModel(recipe.architecture, weights, "nothing")
+
+
+def _step(network: str) -> Call:
+    """On one device. Unlike PyTorch's, it includes augmentation, cutting views and placing fixations."""
+    recipe = _recipe(network)
+    phase, size = recipe.phases()[-1], recipe.config.batch_size
+    mesh = jax.sharding.Mesh(jax.devices()[:1], devices.make_mesh().axis_names)
+    records = {
+        role: {
+            "image": pixels(size, *source.shape, 3),
+            "density": pixels(size, *source.shape) / np.float32(255),
+            "fixations": pixels(size, 1024, 2) / np.float32(256),
+            "view": np.arange(size, dtype=np.int32),
+            "key": pixels(size, 2).astype(np.uint32),
+        }
+        for role, source in phase.sources.items()
+    }
+    state, clock = devices.replicate((_state(recipe), Clock(*np.array([0, 100], np.float32))), mesh)
+    batch, signals = devices.shard((records, np.zeros(1, np.int32)), mesh)
+    step = devices.parallel_step(phase, mesh)
+
+    def call() -> None:
+        nonlocal state
+        state, _, _ = jax.block_until_ready(step(state, batch, clock, signals))
+
+    return call
+
+
+@dataclasses.dataclass
+class Cases:
+    form: str
+    inputs: Path
+    uses_device: bool = True
+
+    def __post_init__(self) -> None:
+        runtime.configure_jax()
+
+    def peak_device_bytes(self) -> int:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) if self.uses_device else 0
+
+    def vfnet_step(self) -> Call:
+        return _step("vfnet")
+
+    def mrgan_step(self) -> Call:
+        return _step("mrgan360")
+
+    def vfnet_forward(self, count: int) -> Call:
+        predictor, images = VFNetPredictor(_model("vfnet")), jnp.asarray(pixels(count, 256, 512, 3))
+        return lambda: predictor.forward(images).block_until_ready()
+
+    def vfnet_predict(self) -> Call:
+        model, picture = sal360_jax.load("vfnet"), pixels(256, 512, 3)
+        return lambda: model.predict(picture)
+
+    def mrgan_forward(self, count: int) -> Call:
+        predictor, views = MRGANPredictor(_model("mrgan360")), jnp.asarray(pixels(count, 192, 256, 3))
+        return lambda: predictor.forward(views).block_until_ready()
+
+    def dense_projection(self) -> Call:
+        predictor, panorama = MRGANPredictor(_model("mrgan360"), views=18), pixels(1, 512, 1024, 3)
+        return lambda: predictor.run(panorama)
+
+    def training_run(self) -> Call:
+        self.uses_device = False
+        data = [f"--config.data.labelled={self.inputs}/train", f"--config.data.unlabelled={self.inputs}/unlabelled"]
+        return command(
+            "-m", "sal360_jax", "train", "--config=vfnet", "--workdir={out}", f"--config.steps={run_steps()}", *data
+        )
+
+    def files_to_maps(self) -> Call:
+        self.uses_device = False
+        return command("-m", "sal360_jax", "predict", f"{self.inputs}/8k", "--out={out}")
+
+    def e2c(self) -> Call:
+        panorama = pixels(1024, 2048, 3)
+        return lambda: np.asarray(sal360_jax.e2c(panorama, 512))
+
+    def c2e(self) -> Call:
+        faces = pixels(6, 512, 512, 3)
+        return lambda: np.asarray(sal360_jax.c2e(faces, 1024))
+
+    def evaluation(self) -> Call:
+        truth, saliency = (sphere_density(degrees_to_points(FIXATIONS), (1024, 2048), sigma) for sigma in (2, 9))
+        return lambda: sal360_jax.score(saliency, truth, FIXATIONS, "salient360-2018")
+
+    def density(self) -> Call:
+        return lambda: sphere_density(degrees_to_points(FIXATIONS), (1024, 2048), 2)

@@ -1,0 +1,138 @@
+"""PyTorch's side of every row, in four forms.
+
+eager     float32, as most researchers run it
+tuned     channels-last, BatchNorm folded at inference, and bfloat16 on a GPU
+graphed   tuned, replayed as a CUDA graph
+compiled  tuned, under torch.compile, with frozen weights at inference and CUDA graphs on a GPU
+"""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.inputs import command
+from benchmarks.rows import Call, run_steps
+from sal360_jax.torch_reference.mrgan360 import Discriminator, Generator, dense_projection
+from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
+from sal360_jax.torch_reference.steps import Labelled, MRGANTrainer, VFNetTrainer
+from sal360_jax.torch_reference.vfnet import ConvNorm, VFNet
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@dataclasses.dataclass
+class Form:
+    form: str
+
+    def __post_init__(self) -> None:
+        torch.backends.cudnn.benchmark = True
+        torch.set_flush_denormal(True)  # As XLA does.
+
+    def place(self, value: Any) -> Any:
+        return value.to(DEVICE, memory_format=torch.contiguous_format if self.form == "eager" else torch.channels_last)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(DEVICE, torch.bfloat16, DEVICE == "cuda" and self.form != "eager", cache_enabled=False)
+
+    def for_training(self, module: nn.Module) -> Any:
+        module = self.place(module)
+        if self.form == "compiled":
+            module.compile()
+        return module
+
+    def for_inference(self, module: nn.Module) -> Any:
+        module.eval().requires_grad_(False)
+        for layer in module.modules() if self.form != "eager" else ():
+            if isinstance(layer, ConvNorm):
+                layer.conv, layer.norm = nn.utils.fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()  # type: ignore[arg-type]
+        module = self.place(module)
+        if self.form == "compiled":
+            module.compile(options={"freezing": True, "triton.cudagraphs": DEVICE == "cuda"})
+        return module
+
+    def timed(self, work: Callable[[], Any], *, gradients: bool = False) -> Call:
+        def launch() -> None:
+            with torch.set_grad_enabled(gradients), self.autocast():
+                work()
+
+        run = _as_cuda_graph(launch) if self.form == "graphed" else launch
+
+        def call() -> None:
+            run()
+            if DEVICE == "cuda":
+                torch.cuda.synchronize()
+
+        return call
+
+
+def _as_cuda_graph(launch: Call) -> Call:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            launch()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch()
+    return graph.replay
+
+
+@dataclasses.dataclass
+class Cases(Form):
+    inputs: Path
+
+    def peak_device_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0
+
+    def _images(self, count: int, height: int, width: int) -> Tensor:
+        return self.place(torch.rand(count, 3, height, width))
+
+    def _labelled(self, count: int, height: int, width: int) -> Labelled:
+        density = torch.rand(count, height, width, device=DEVICE)
+        return self._images(count, height, width), density, (density > 0.99).float()
+
+    def vfnet_step(self) -> Call:
+        trainer = VFNetTrainer(self.for_training(VFNet()), self.for_training(AuxiliaryHeads()))
+        labelled, unlabelled = self._labelled(4, 256, 512), self._images(4, 256, 512)
+        return self.timed(lambda: trainer.step(labelled, unlabelled, 1.0), gradients=True)
+
+    def mrgan_step(self) -> Call:
+        torch._functorch.config.donated_buffer = False  # The step goes backward twice through the discriminator.
+        trainer = MRGANTrainer(self.for_training(Generator()), self.for_training(Discriminator()))
+        views = self._labelled(6, 192, 256)
+        return self.timed(lambda: trainer.step(views), gradients=True)
+
+    def _forward(self, module: nn.Module, images: Tensor) -> Call:
+        network = self.for_inference(module)
+        # On a CPU, one image at a time stays in the cache and is faster.
+        parts = images.split(1) if DEVICE == "cpu" and self.form != "eager" else [images]
+        return self.timed(lambda: [network(part)[0] for part in parts])
+
+    def vfnet_forward(self, count: int) -> Call:
+        return self._forward(VFNet(), self._images(count, 256, 512))
+
+    def vfnet_predict(self) -> Call:
+        return self._forward(VFNet(wrap=True, equator_bias=35), self._images(1, 256, 512))
+
+    def mrgan_forward(self, count: int) -> Call:
+        return self._forward(Generator(), self._images(count, 192, 256))
+
+    def dense_projection(self) -> Call:
+        network, panorama = self.for_inference(Generator()), self._images(1, 512, 1024)
+
+        def generator(views: Tensor) -> Tensor:
+            parts = views.split(1) if DEVICE == "cpu" and self.form != "eager" else [views]
+            return torch.cat([network(self.place(part)) for part in parts], dim=1)
+
+        return self.timed(lambda: dense_projection(generator, panorama, (192, 256), [(0, 0), (30, 30), (60, 60)]))
+
+    def training_run(self) -> Call:
+        return command(
+            "-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}", str(run_steps())
+        )
+
+    def files_to_maps(self) -> Call:
+        return command("-m", "benchmarks.pytorch_scripts", "predict", self.form, f"{self.inputs}/8k", "{out}")

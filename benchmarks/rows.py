@@ -1,0 +1,47 @@
+"""What is timed. `case` names a function in `ours.py`, and in `pytorch.py` or `others.py` for the baselines."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+Call = Callable[[], Any]  # Does the work once, and waits for it.
+
+
+def has_gpu() -> bool:
+    return shutil.which("nvidia-smi") is not None
+
+
+def run_steps() -> int:
+    return 2000 if has_gpu() else 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    title: str
+    case: str
+    arguments: tuple[Any, ...] = ()
+    forms: tuple[str, ...] | None = None  # None stands for all of PyTorch's.
+
+    def baselines(self, gpu: bool) -> tuple[str, ...]:
+        return ("eager", "tuned", *["graphed"] * gpu, "compiled") if self.forms is None else self.forms
+
+
+ROWS = {
+    "vfnet_step": Row("VFNet step, 4 + 4 images", "vfnet_step"),
+    "vfnet_forward_1": Row("VFNet forward, 1 image", "vfnet_forward", (1,)),
+    "vfnet_forward_32": Row("VFNet forward, 32 images", "vfnet_forward", (32,)),
+    "vfnet_predict": Row("Shipped model's whole `predict`, against a bare forward pass", "vfnet_predict"),
+    "mrgan_step": Row("MRGAN360 adversarial step, 6 views", "mrgan_step"),
+    "mrgan_forward_1": Row("MRGAN360 forward, 1 view", "mrgan_forward", (1,)),
+    "mrgan_forward_18": Row("MRGAN360 forward, 18 views", "mrgan_forward", (18,)),
+    "dense_projection": Row("MRGAN360 dense projection, 18 views", "dense_projection"),
+    "training_run": Row(
+        f"VFNet run of {run_steps()} steps from files, whole command", "training_run", forms=("eager", "tuned")
+    ),
+    "files_to_maps": Row("40 8K JPEGs to maps, whole command", "files_to_maps", forms=("eager", "tuned")),
+    "e2c": Row("E2C, 2048×1024", "e2c", forms=("py360convert",)),
+    "c2e": Row("C2E, 2048×1024", "c2e", forms=("py360convert",)),
+    "evaluation": Row("All metrics, 2048×1024, 2,000 fixations", "evaluation", forms=()),
+    "density": Row("Density, 2048×1024, 2,000 fixations", "density", forms=()),
+}

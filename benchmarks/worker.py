@@ -1,0 +1,37 @@
+"""Times one row in one form, and prints the result as JSON."""
+
+import importlib
+import json
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.rows import ROWS, Call
+
+
+def _seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def main(name: str, form: str, inputs: str) -> None:
+    row = ROWS[name]
+    side = importlib.import_module("benchmarks." + {"ours": "ours", "py360convert": "others"}.get(form, "pytorch"))
+    cases = side.Cases(form, Path(inputs))
+    start = time.perf_counter()
+    call = getattr(cases, row.case)(*row.arguments)
+    call()
+    first_call = time.perf_counter() - start  # With set-up, where some forms compile.
+    times = [_seconds(call)]
+    while sum(times) < 4 or (len(times) < 3 and sum(times) < 15):
+        times.append(_seconds(call))
+    host = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak = cases.peak_device_bytes() or host * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps({"seconds": statistics.median(times), "first_call": first_call, "peak_gb": peak / 1e9}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
