@@ -22,6 +22,9 @@ _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_ROWS = 100
 _SYNONYMS = {"longitude": "lon", "long": "lon", "lng": "lon", "latitude": "lat"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_UNIT = re.compile(r"[(\[]?(deg|degrees|°|px|pixels|-)[)\]]?", re.IGNORECASE)
+# A separator that can only group thousands: a space, or one of two different marks.
+_GROUPING = re.compile(r"(?<=\d)(\s(?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},))")
 _THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
 
@@ -99,6 +102,8 @@ def _add_row(table: _Table, number: int, row: list[str], header: list[str], colu
             f"{table.path}, row {number}: has more cells than the header; decimal commas need semicolons between cells"
         )
     first, second = (cells[column] if column < len(cells) else "" for column in columns)
+    if not table.cells and _UNIT.fullmatch(first) and _UNIT.fullmatch(second):
+        return
     table.row_numbers.append(number)
     table.cells.append((first, second))
 
@@ -119,7 +124,7 @@ def _numbers(table: _Table) -> Float[np.ndarray, "n 2"]:
     require(table.cells, f"{table.path}: holds no fixations")
     values = np.empty((len(table.cells), 2))
     for index, pair in enumerate(table.cells):
-        texts = [cell.replace("−", "-").strip("'° ") for cell in pair]
+        texts = [_GROUPING.sub("", cell).replace("−", "-").strip("'° ") for cell in pair]
         if not all(map(_NUMBER.fullmatch, texts)):
             raise table.refuse(index, "is not a pair of numbers")
         values[index] = [float(text.replace(",", ".")) for text in texts]

@@ -28,6 +28,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
         CLEAN.replace("lon,lat", "Longitude (°),LATITUDE [deg]"),
         CLEAN.replace("22.5", '"22,5"'),
         CLEAN.replace("-", "−"),
+        CLEAN.replace("lat\n", "lat\n,deg,deg\n"),
         CLEAN + CLEAN.splitlines()[0],
         "Gaze study, room 4; lon and lat of fixations\n\n" + CLEAN,
         "Gaze study\n;;\n" + SEMICOLONS,
@@ -84,3 +85,8 @@ def test_bad_tables_name_the_file_and_the_cause(tmp_path, content, message):
 def test_an_original_salient360_file_reads():
     path = SHARED / "native_samples" / "1_PortoRiverside_fixations.csv"
     np.testing.assert_array_equal(read_gaze(path), np.loadtxt(path, delimiter=",")[:, 1:3])
+
+
+@pytest.mark.parametrize("number", ["1,203.5", "1.203,5", "1\u00a0203,5"])
+def test_thousands_that_are_not_ambiguous(tmp_path, number):
+    assert read_gaze(write(tmp_path / "a.csv", f"x;y\n{number};5\n"), (10, 2407)).tolist() == [[0.5, 0.5]]

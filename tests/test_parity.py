@@ -164,8 +164,9 @@ def test_mrgan360_losses_gradients_and_three_steps_agree():
     settings = SMALL_MRGAN | {"discriminator_width": "4", "optimizer.learning_rate": "1e-3"}
     recipe = RECIPES[MRGAN](load_config(MRGAN, settings), ["pretrain", "labelled"])
     state, batch = random_state(recipe), random_batch(recipe.phases()[1], 3)
-    # Gates and SE shrink the signal at every layer, and CC's gradient on a nearly flat map is mostly rounding.
-    state.weights.update({name: 3 * x for name, x in state.weights.items() if name.endswith(".w.kernel")})
+    # Random weights give nearly flat maps, on which CC's gradient is mostly rounding. These give a trained contrast.
+    amplified = (".w.kernel", ".decode.kernel", ".logit.kernel")
+    state.weights.update({name: 4 * x for name, x in state.weights.items() if name.endswith(amplified)})
     start = state.weights
     modules = [("model", conversion.build(recipe.architecture)), ("discriminator", mrgan360.Discriminator((24, 32), 4))]
     for prefix, module in modules:

@@ -36,16 +36,23 @@ class Conv(nn.Module):
     size: int = 3
     dilation: int = 1
     use_bias: bool = True
+    initial_bias: float | tuple[float, ...] = 0.0  # Several values fill equal parts of the channels.
 
     @nn.compact
     def __call__(self, x: Features) -> Features:
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
         y = conv(x, kernel, dilation=self.dilation)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype) if self.use_bias else y
+        if not self.use_bias:
+            return y
+        start = np.repeat(self.initial_bias, self.features // np.size(self.initial_bias))
+        return y + self.param("bias", nn.initializers.constant(start), (self.features,)).astype(y.dtype)
 
 
-def dense(features: int, x: Float[Array, "... c"], *, name: str) -> Float[Array, "... features"]:
-    return nn.Dense(features, dtype=x.dtype, kernel_init=he_normal, name=name)(x)
+def dense(
+    features: int, x: Float[Array, "... c"], *, name: str, initial_bias: float = 0.0
+) -> Float[Array, "... features"]:
+    bias_init = nn.initializers.constant(initial_bias)
+    return nn.Dense(features, dtype=x.dtype, kernel_init=he_normal, bias_init=bias_init, name=name)(x)
 
 
 class ConvNorm(nn.Module):

@@ -14,6 +14,9 @@ from sal360_jax.models.layers import Conv, dense
 # A layer's output at the previous stage and, for an LSTM, its memory. None before the first stage stands for zeros,
 # which spares that stage its U convolutions.
 CellState = tuple[Features, ...] | None
+# The bias with which gates start. Half-closed gates would shrink the signal fourfold in every layer, and leave the
+# first maps so flat that their losses are mostly rounding.
+OPEN = 2.0
 
 
 def leaky_relu(x: Array) -> Array:
@@ -28,7 +31,9 @@ class ConvGRU(nn.Module):
 
     @nn.compact
     def __call__(self, x: Features, state: CellState) -> tuple[Features]:
-        z, r, n = jnp.split(Conv(3 * self.channels, dilation=self.dilation, name="w")(x), 3, axis=-1)
+        z, r, n = jnp.split(
+            Conv(3 * self.channels, dilation=self.dilation, initial_bias=(OPEN, 0, 0), name="w")(x), 3, axis=-1
+        )
         if state is None:
             return (nn.sigmoid(z) * nn.tanh(n),)
         (previous,) = state
@@ -54,7 +59,7 @@ class ConvLSTM(nn.Module):
 
     @nn.compact
     def __call__(self, x: Features, state: CellState) -> tuple[Features, Features]:
-        gates = Conv(4 * self.channels, dilation=self.dilation, name="w")(x)
+        gates = Conv(4 * self.channels, dilation=self.dilation, initial_bias=(OPEN, 0, 0, OPEN), name="w")(x)
         if state is not None:
             gates += Conv(4 * self.channels, use_bias=False, name="u")(state[0])
         write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
@@ -70,7 +75,7 @@ class SqueezeExcitation(nn.Module):
     def __call__(self, x: Features) -> Features:
         channels = x.shape[-1]
         squeezed = nn.relu(dense(channels // 4, x.mean(axis=(1, 2), keepdims=True), name="squeeze"))
-        return x * nn.sigmoid(dense(channels, squeezed, name="excite"))
+        return x * nn.sigmoid(dense(channels, squeezed, name="excite", initial_bias=OPEN))
 
 
 class Stage(nn.Module):

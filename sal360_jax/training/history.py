@@ -3,10 +3,13 @@
 import contextlib
 import io
 import json
+import time
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from data_pipeline.files import is_remote, write_whole
 
@@ -19,7 +22,10 @@ class History(contextlib.AbstractContextManager):
         rows = [json.loads(line) for line in lines if line.endswith("\n")]  # A kill can cut the last line short.
         self.rows = [row for row in rows if row["step"] <= resumed_step]
         self._write_all()
-        self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=resumed_step + 1)
+        # Not `SummaryWriter`, whose background thread dies on a full disk and leaves the run waiting for it.
+        (workdir / "tensorboard").mkdir(exist_ok=True)
+        self._events = EventsWriter(str(workdir / "tensorboard" / "events"), f".{time.time_ns()}")
+        self._events.write_event(Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def __exit__(self, *_: object) -> None:
         self._events.close()
@@ -32,7 +38,7 @@ class History(contextlib.AbstractContextManager):
             with self._path.open("a") as file:
                 file.write(json.dumps(row) + "\n")
         for name in row.keys() - {"step", "phase"}:
-            self._events.add_scalar(name, row[name], row["step"])
+            self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=scalar(name, row[name])))
         self._events.flush()
 
     def _write_all(self) -> None:

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from helpers import SHARED, correlation, needs_shared, read_rows
+from PIL import Image
+
+import sal360_jax
+from data_pipeline.layouts import open_dataset
+from sal360_jax.inference.model_file import find_model, read_model
+from sal360_jax.training.config import load_config
+
+
+@pytest.fixture(scope="module")
+def model(imagenet):
+    return sal360_jax.load("vfnet")
+
+
+@pytest.fixture(scope="module")
+def scene(scenes):
+    return np.asarray(Image.open(scenes / "val" / "images" / "val_000.jpg"))
+
+
+def test_it_is_small_and_its_config_describes_it(model):
+    assert find_model("vfnet").stat().length < 5e6
+    assert vars(model.architecture) == load_config("vfnet:shipped", {}).model.to_dict()
+
+
+@pytest.mark.parametrize("columns", [3, 64, 201])
+def test_turning_the_picture_turns_the_map(model, scene, columns):
+    turned = model.predict(np.roll(scene, columns, axis=1))
+    assert correlation(turned, np.roll(model.predict(scene), 2 * columns, axis=1)) > 0.95
+
+
+def test_the_seam_is_like_any_other_pair_of_columns(model, scene):
+    peak = model.predict(scene).max(axis=0).argmax() // 2
+    saliency = model.predict(np.roll(scene, 8 - peak, axis=1))
+    steps = np.abs(saliency - np.roll(saliency, 1, axis=1)).mean(axis=0)
+    assert steps[0] < 1.5 * max(steps[4], steps[-4])
+
+
+def test_bfloat16_agrees_with_float32(model, scene):
+    assert correlation(sal360_jax.load("vfnet", precision="bfloat16").predict(scene), model.predict(scene)) > 0.999
+
+
+@needs_shared
+def test_its_scores_on_real_gaze(model):
+    samples = open_dataset(SHARED / "vr_scenes").samples
+    scores = [sal360_jax.score(model.predict(sample.image), sample.read_map()) for sample in samples]
+    assert np.mean([image["cc"] for image in scores]) >= 0.68
+    assert np.mean([image["kld"] for image in scores]) <= 0.43
+
+
+def test_it_can_be_fine_tuned_and_made_compact_again(sal360, imagenet, scenes, tmp_path):
+    flags = [f"--config.data.labelled={scenes / 'train'}", "--config.steps=1", "--config.model.height=64"]
+    assert sal360("train", "--config=vfnet:finetune", f"--workdir={tmp_path}", *flags)[0] == 0
+    assert np.isfinite(read_rows(tmp_path)[0]["loss"])
+    assert sal360("convert", tmp_path, tmp_path / "small.safetensors", "--compact")[0] == 0
+    assert (tmp_path / "small.safetensors").stat().st_size < 5e6
+    whole, compact = read_model(tmp_path).weights, read_model(tmp_path / "small.safetensors").weights
+    for name, value in whole.items():
+        np.testing.assert_allclose(compact[name], value, rtol=1e-3, atol=1e-7)
