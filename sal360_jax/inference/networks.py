@@ -21,16 +21,16 @@ from sal360_jax.geometry.views import CUBE_ANGLES, cube_rotations, perspective_v
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.predictor import Map, Predictor
 from sal360_jax.models.architectures import MRGANArchitecture, VFNetArchitecture
-from sal360_jax.models.layers import Mode, latitude_weights
+from sal360_jax.models.layers import FOLDED, Mode, latitude_weights
 from sal360_jax.models.mrgan360 import Generator
 from sal360_jax.models.vfnet import VFNet
 
 _compiled = functools.partial(jax.jit, static_argnums=(0, 1))
 
 
-def _apply(module: Any, variables: Any, *arguments: Any) -> Any:
+def _apply(module: Any, variables: Any, *arguments: Any, **options: Any) -> Any:
     try:
-        return module.apply(variables, *arguments)
+        return module.apply(variables, *arguments, **options)
     except FlaxError as error:
         raise InputError(f"the model's weights do not fit its architecture ({str(error).split(' (http')[0]})") from None
 
@@ -40,6 +40,12 @@ def vfnet_maps(
     architecture: VFNetArchitecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "b h w 3"]
 ) -> Float[Array, "b h w"]:
     return _apply(VFNet(architecture), variables, (pixels / 255).astype(dtype), Mode())[0]
+
+
+@_compiled
+def _fold_batch_norm(architecture: VFNetArchitecture, dtype: DTypeLike, variables: Any) -> Any:
+    images = jnp.zeros((1, architecture.height, 2 * architecture.height, 3), dtype)
+    return _apply(VFNet(architecture), variables, images, Mode(), mutable=FOLDED)[1]
 
 
 @_compiled
@@ -79,8 +85,15 @@ class VFNetPredictor(NetworkPredictor):
         super().__init__(model, precision)
         self.batch_size = 1 if jax.default_backend() == "cpu" else 16
 
+    @functools.cached_property
+    def _folded(self) -> Any:
+        return self.variables | _fold_batch_norm(self.architecture, self.dtype, self.variables)
+
+    def forward(self, pixels: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w"]:
+        return vfnet_maps(self.architecture, self.dtype, self._folded, pixels)
+
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
-        return np.asarray(vfnet_maps(self.architecture, self.dtype, self.variables, pixels))
+        return np.asarray(self.forward(jnp.asarray(pixels)))
 
     def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "h w"]:
         return vfnet_maps(self.architecture, self.dtype, self.variables, pixels[None])[0]
@@ -101,6 +114,9 @@ class MRGANPredictor(NetworkPredictor):
         super().__init__(model, precision)
         self.turns = cube_rotations(views).astype(np.float32)
 
+    def forward(self, views: UInt8[Array, "b h w 3"]) -> Float[Array, "stages b h w"]:
+        return view_maps(self.architecture, self.dtype, self.variables, views)
+
     def run_stages(self, pixels: UInt8[np.ndarray, "h w 3"]) -> Float[np.ndarray, "stages rows columns"]:
         """Dense cubic projection (§III-B). One cube at a time, so that memory does not grow with the views."""
         panorama, total = jnp.asarray(pixels), jnp.zeros(())
@@ -119,4 +135,4 @@ class MRGANPredictor(NetworkPredictor):
 
     def predict_flat(self, picture: Picture) -> Map:
         pixels = read_picture(picture, self.architecture.view_shape)
-        return np.asarray(view_maps(self.architecture, self.dtype, self.variables, pixels[None]))[-1, 0]
+        return np.asarray(self.forward(jnp.asarray(pixels[None])))[-1, 0]

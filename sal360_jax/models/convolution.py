@@ -6,6 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from sal360_jax.models import winograd
+
+import os
+WC=int(os.environ.get("WC",128)); WP=int(os.environ.get("WP",512))
 Features = Float[Array, "b h w c"]
 Kernel = Float[Array, "k k c o"]
 
@@ -13,11 +17,23 @@ Kernel = Float[Array, "k k c o"]
 def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
     """Pads with zeros, or across the left and right edges if `wrap`. Computes in the type of `x`."""
     kernel = kernel.astype(x.dtype)
+    if kernel.ndim == 3:
+        return winograd.winograd_conv(x, kernel, wrap=wrap)
     if kernel.shape[0] == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
     if kernel.shape[0] == 3 and stride == 1 and (dilation > 1 or jax.default_backend() == "cpu"):
         return _conv_3x3(x, kernel, dilation, wrap)
     return plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap)
+
+
+def suits_winograd(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> bool:
+    """Whether `conv` is faster with `winograd.transform_kernel(kernel)`. With few channels, transforms cost too much."""
+    fits = (len(kernel), stride, dilation) == (3, 1, 1) and x.shape[1] % winograd.TILE == x.shape[2] % winograd.TILE == 0
+    return fits and min(kernel.shape[2:]) >= WC and x.dtype == jnp.float32 and jax.default_backend() == "cpu"
+
+
+def _repays_transforming_the_kernel(x: Features, kernel: Kernel, dilation: int) -> bool:
+    return suits_winograd(x, kernel, dilation=dilation) and x.size // x.shape[-1] > WP
 
 
 def plain_conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
@@ -40,6 +56,8 @@ def pad_axis(x: Array, axis: int, amount: int, *, wrap: bool = False) -> Array:
 
 
 def _forward(x: Features, kernel: Kernel, dilation: int, wrap: bool) -> Features:
+    if _repays_transforming_the_kernel(x, kernel, dilation):
+        return winograd.winograd_conv(x, winograd.transform_kernel(kernel), wrap=wrap)
     # Taps that fall wholly on the padding add nothing.
     if dilation >= x.shape[1]:
         kernel = kernel[1:2]
@@ -57,13 +75,15 @@ def _shifted_copies(x: Features, axis: int, dilation: int, *, wrap: bool = False
 
 
 def _backward(dilation: int, wrap: bool, saved: tuple[Features, Kernel], gradient: Features) -> tuple[Features, Kernel]:
+    x, kernel = saved
+    input_gradient = _forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3), dilation, wrap)
+    if _repays_transforming_the_kernel(x, kernel, dilation):
+        return input_gradient, jax.vjp(lambda weights: _forward(x, weights, dilation, wrap), kernel)[1](gradient)[0]
     # XLA's own weight gradient is several times slower than the forward pass on CPU, and far slower on GPU when
     # dilated. Three sideways shifts of the input against three vertical shifts of the gradient give all nine taps
     # in one matrix product.
-    x, kernel = saved
     taps = _shifted_copies(x, 2, dilation, wrap=wrap).T @ _shifted_copies(gradient, 1, dilation)
-    kernel_gradient = taps.reshape(3, x.shape[-1], 3, -1).transpose(2, 0, 1, 3)[::-1]
-    return _forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3), dilation, wrap), kernel_gradient
+    return input_gradient, taps.reshape(3, x.shape[-1], 3, -1).transpose(2, 0, 1, 3)[::-1]
 
 
 _conv_3x3 = functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))(_forward)

@@ -1,6 +1,7 @@
 """Layers that the networks share."""
 
 import dataclasses
+import functools
 
 import flax.linen as nn
 import jax
@@ -9,11 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from sal360_jax.geometry.sphere import equator_prior
-from sal360_jax.models.convolution import Features, conv
+from sal360_jax.models.convolution import Features, Kernel, conv, suits_winograd
+from sal360_jax.models.winograd import transform_kernel
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 NORM_MOMENTUM = 0.9
 NORM_EPSILON = 1e-5
+FOLDED = "folded"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,17 +76,27 @@ class ConvNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
 
-        y = conv(x, kernel, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
+        convolve = functools.partial(conv, x, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
+        if not mode.train:
+            gain = scale * jax.lax.rsqrt(running_var.value + NORM_EPSILON)
+            return convolve(self._folded(x, kernel * gain)) + (bias - running_mean.value * gain).astype(x.dtype)
+
+        y = convolve(kernel)
         grouped = y.reshape(mode.groups, -1, self.features).astype(jnp.float32)
-        if mode.train:
-            mean, var = _moments(grouped, mode.axis_name)
-            running_mean.value += (1 - NORM_MOMENTUM) * (mean[0, 0] - running_mean.value)
-            count = grouped.shape[1] * mode.shards  # Like PyTorch's, the running variance is the unbiased one.
-            running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] * count / max(count - 1, 1) - running_var.value)
-        else:
-            mean, var = running_mean.value, running_var.value
+        mean, var = _moments(grouped, mode.axis_name)
+        count = grouped.shape[1] * mode.shards  # Like PyTorch's, the running variance is the unbiased one.
+        running_mean.value += (1 - NORM_MOMENTUM) * (mean[0, 0] - running_mean.value)
+        running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] * count / max(count - 1, 1) - running_var.value)
         gain = scale * jax.lax.rsqrt(var + NORM_EPSILON)
         return (grouped * gain + (bias - mean * gain)).astype(y.dtype).reshape(y.shape)
+
+    def _folded(self, x: Features, kernel: Kernel) -> Array:
+        """The kernel with BatchNorm folded in. A predictor computes these once, as the FOLDED collection."""
+        transform = suits_winograd(x, kernel, stride=self.stride, dilation=self.dilation)
+        name = "winograd" if transform else "plain"
+        if self.is_mutable_collection(FOLDED) and not self.is_initializing():
+            self.put_variable(FOLDED, name, transform_kernel(kernel) if transform else kernel.astype(x.dtype))
+        return self.get_variable(FOLDED, name, kernel)
 
 
 def _moments(x: Float[Array, "g n c"], axis_name: str | None) -> tuple[Float[Array, "g 1 c"], Float[Array, "g 1 c"]]:
