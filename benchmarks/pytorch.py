@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch import Tensor, nn
 
 from benchmarks.inputs import command
@@ -59,6 +60,8 @@ class Form:
             with torch.set_grad_enabled(gradients), self.autocast():
                 work()
 
+        with torch.compiler.set_stance("force_eager"):
+            launch()  # Fills the caches of projection grids, so that they are not compiled.
         run = _as_cuda_graph(launch) if self.form == "graphed" else launch
 
         def call() -> None:

@@ -12,7 +12,7 @@ from sal360_jax import e2c
 from sal360_jax.inference import backbone
 from sal360_jax.models import perturbations
 from sal360_jax.models.architectures import MRGANArchitecture
-from sal360_jax.models.convolution import conv
+from sal360_jax.models.convolution import conv, suits_winograd
 from sal360_jax.models.layers import ConvNorm, Mode, upsample
 from sal360_jax.models.mrgan360 import Generator
 from sal360_jax.models.resnet import ResNet
@@ -26,17 +26,20 @@ def obvious_conv(x, kernel, dilation=1, wrap=False):
 
 
 @pytest.mark.parametrize("wrap", [False, True])
-@pytest.mark.parametrize("dilation", [1, 3, 8, 18])
-def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, wrap):
+@pytest.mark.parametrize("dilation, channels", [(1, 3), (3, 3), (8, 3), (18, 3), (1, 128)])
+def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, channels, wrap):
     random = np.random.default_rng(dilation)
-    x, kernel, weights = (random.normal(size=s).astype("f") for s in [(2, 8, 12, 3), (3, 3, 3, 5), (2, 8, 12, 5)])
+    shapes = [(6, 8, 12, channels), (3, 3, channels, channels + 2), (6, 8, 12, channels + 2)]
+    x, kernel, weights = (random.normal(size=shape).astype("f") for shape in shapes)
+    assert suits_winograd(x, kernel, dilation=dilation) == (channels == 128)
 
-    def results(function):
+    def results(function, x, kernel, weights):
         y, backward = jax.vjp(lambda x, kernel: function(x, kernel, dilation=dilation, wrap=wrap), x, kernel)
         return y, *backward(weights)
 
-    for ours, plain in zip(*jax.jit(lambda: (results(conv), results(obvious_conv)))(), strict=True):
-        np.testing.assert_allclose(ours, plain, atol=1e-4)
+    both = [jax.jit(results, static_argnums=0)(function, x, kernel, weights) for function in (conv, obvious_conv)]
+    for ours, plain in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=3e-5 * np.abs(plain).max())
 
 
 def test_upsampling_is_bilinear_and_can_wrap():

@@ -174,13 +174,7 @@ def test_mrgan360_losses_gradients_and_three_steps_agree():
     trainer = MRGANTrainer(modules[0][1], modules[1][1], 1e-3)
     views = jax.vmap(functools.partial(examples.panorama_view, shape=(24, 32)))(batch["labelled"])
 
-    @on_one_device
-    def gradients(weights, views):
-        loss = functools.partial(recipe.generator_loss, examples=views, adversarial=True)
-        generator, (maps, _) = recipe.generator_optimizer.gradients(loss, weights)
-        loss = functools.partial(recipe.discriminator_loss, examples=views, maps=maps)
-        return generator, recipe.discriminator_optimizer.gradients(loss, weights)[0]
-
+    gradients = on_one_device(lambda weights, views: recipe.gradients(weights, views, adversarial=True)[:2])
     for ours, loss, named in zip(gradients(start, views), trainer.losses(as_torch(views)), modules, strict=True):
         loss.backward(inputs=list(named[1].parameters()), retain_graph=True)
         assert_agree(ours, gradients_of(named))

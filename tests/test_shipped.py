@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from helpers import SHARED, correlation, needs_shared, read_rows
 from PIL import Image
 
 import sal360_jax
 from data_pipeline.layouts import open_dataset
 from sal360_jax.inference.model_file import find_model, read_model
+from sal360_jax.torch_reference.comparison import relative_difference
+from sal360_jax.torch_reference.conversion import to_torch
 from sal360_jax.training.config import load_config
 
 
@@ -35,6 +38,12 @@ def test_the_seam_is_like_any_other_pair_of_columns(model, scene):
     saliency = model.predict(np.roll(scene, 8 - peak, axis=1))
     steps = np.abs(saliency - np.roll(saliency, 1, axis=1)).mean(axis=0)
     assert steps[0] < 1.5 * max(steps[4], steps[-4])
+
+
+def test_the_tuned_predictor_equals_the_pytorch_twin(model, scene):
+    with torch.no_grad():
+        expected = to_torch(read_model("vfnet"))(torch.tensor(scene).permute(2, 0, 1)[None] / 255)[0]
+    assert relative_difference(model.run(scene[None]), expected) < 1e-4
 
 
 def test_bfloat16_agrees_with_float32(model, scene):

@@ -91,15 +91,10 @@ def test_each_update_moves_only_its_own_network(moved, still):
     def update(records):
         views = jax.vmap(lambda record: examples.panorama_view(record, (16, 16)))(records)
 
-        def generator_loss(weights):
-            return recipe.generator_loss(weights, views, adversarial=True)
-
-        def discriminator_loss(weights):  # With maps that do depend on the generator.
-            return recipe.discriminator_loss(weights, views, generator_loss(weights)[1][0])
-
+        generator, discriminator, _ = recipe.gradients(state.weights, views, adversarial=True)
         if moved == "model":
-            return recipe.generator_optimizer.update(state, generator_loss, Clock(0.0, 9.0))[0]
-        return recipe.discriminator_optimizer.update(state, discriminator_loss, Clock(0.0, 9.0))[0]
+            return recipe.generator_optimizer.update(state, generator, Clock(0.0, 9.0))
+        return recipe.discriminator_optimizer.update(state, discriminator, Clock(0.0, 9.0))
 
     after = jax.pmap(update, AXIS)(jax.tree.map(lambda x: x[None], records)).weights
     changed = {name.partition(".")[0] for name, x in state.weights.items() if not np.array_equal(after[name][0], x)}

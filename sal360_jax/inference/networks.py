@@ -1,6 +1,7 @@
 """The two networks as predictors. Their compiled code is shared by all models of one architecture."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError, require
 from data_pipeline.pictures import Picture, read_picture
+from data_pipeline.threads import WORKERS, map_ahead
 from sal360_jax import runtime
 from sal360_jax.geometry.cube import FACE_ROTATIONS, c2e, e2c
 from sal360_jax.geometry.sphere import rotate
@@ -51,19 +53,15 @@ def _fold_batch_norm(architecture: VFNetArchitecture, dtype: DTypeLike, variable
 @_compiled
 def view_maps(
     architecture: MRGANArchitecture, dtype: DTypeLike, variables: Any, views: UInt8[Array, "b h w 3"]
-) -> Float[Array, "stages b h w"]:
-    return _apply(Generator(architecture), variables, (views / 255).astype(dtype))
+) -> Float[Array, "b h w stages"]:
+    return jnp.moveaxis(_apply(Generator(architecture), variables, (views / 255).astype(dtype)), 0, -1)
 
 
-@_compiled
-def cube_maps(
-    architecture: MRGANArchitecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "h w 3"], turn: Array
-) -> Float[Array, "rows columns stages"]:
-    """One turned cube of the dense projection: out to six views, through the generator, and back."""
-    views = perspective_view(pixels, rotate(turn, FACE_ROTATIONS.mT).mT, architecture.view_shape)
-    height = architecture.view_width
-    maps = c2e(jnp.moveaxis(view_maps(architecture, dtype, variables, views), 0, -1), height, turn)
-    return maps * latitude_weights(height, architecture.equator_bias)[..., None]
+def _in_parts(network: Callable[[Array], Array], images: Array) -> Array:
+    """On a CPU, one image in each of several threads keeps the cores busier, and stays in their caches."""
+    if jax.default_backend() != "cpu" or len(images) == 1 or isinstance(images, jax.core.Tracer):
+        return network(images)
+    return jnp.asarray(np.concatenate(list(map_ahead(lambda x: np.asarray(network(x[None])), np.asarray(images)))))
 
 
 class NetworkPredictor(Predictor):
@@ -83,17 +81,19 @@ class NetworkPredictor(Predictor):
 class VFNetPredictor(NetworkPredictor):
     def __init__(self, model: SavedModel, precision: str = "auto") -> None:
         super().__init__(model, precision)
-        self.batch_size = 1 if jax.default_backend() == "cpu" else 16
+        self.batch_size = WORKERS if jax.default_backend() == "cpu" else 16
 
     @functools.cached_property
     def _folded(self) -> Any:
         return self.variables | _fold_batch_norm(self.architecture, self.dtype, self.variables)
 
     def forward(self, pixels: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w"]:
-        return vfnet_maps(self.architecture, self.dtype, self._folded, pixels)
+        return _in_parts(functools.partial(vfnet_maps, self.architecture, self.dtype, self._folded), pixels)
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
-        return np.asarray(self.forward(jnp.asarray(pixels)))
+        # On an accelerator a short batch is filled up, so that it needs no compilation of its own.
+        count = len(pixels) if jax.default_backend() == "cpu" or len(pixels) == 1 else max(len(pixels), self.batch_size)
+        return np.asarray(self.forward(jnp.asarray(np.resize(pixels, (count, *pixels.shape[1:])))))[: len(pixels)]
 
     def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "h w"]:
         return vfnet_maps(self.architecture, self.dtype, self.variables, pixels[None])[0]
@@ -114,25 +114,30 @@ class MRGANPredictor(NetworkPredictor):
         super().__init__(model, precision)
         self.turns = cube_rotations(views).astype(np.float32)
 
-    def forward(self, views: UInt8[Array, "b h w 3"]) -> Float[Array, "stages b h w"]:
-        return view_maps(self.architecture, self.dtype, self.variables, views)
+    def forward(self, views: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w stages"]:
+        return _in_parts(functools.partial(view_maps, self.architecture, self.dtype, self.variables), views)
+
+    def _cube(self, pixels: UInt8[Array, "h w 3"], turn: Float[Array, "3 3"]) -> Float[Array, "rows columns stages"]:
+        """Out to the six views of one turned cube, through the generator, and back."""
+        views = perspective_view(pixels, rotate(turn, FACE_ROTATIONS.mT).mT, self.architecture.view_shape)
+        height = self.architecture.view_width
+        return (
+            c2e(self.forward(views), height, turn) * latitude_weights(height, self.architecture.equator_bias)[..., None]
+        )
 
     def run_stages(self, pixels: UInt8[np.ndarray, "h w 3"]) -> Float[np.ndarray, "stages rows columns"]:
         """Dense cubic projection (§III-B). One cube at a time, so that memory does not grow with the views."""
         panorama, total = jnp.asarray(pixels), jnp.zeros(())
         for turn in tqdm(self.turns, "Views", unit="view", unit_scale=6, leave=False, delay=1, disable=None):
-            total = (
-                total + cube_maps(self.architecture, self.dtype, self.variables, panorama, turn)
-            ).block_until_ready()
+            total = (total + self._cube(panorama, turn)).block_until_ready()
         return np.moveaxis(np.asarray(total), -1, 0) / len(self.turns)
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
         return np.stack([self.run_stages(panorama)[-1] for panorama in pixels])
 
     def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
-        one_cube = functools.partial(cube_maps, self.architecture, self.dtype, self.variables, pixels)
-        return jax.lax.map(lambda turn: one_cube(turn)[..., -1], self.turns).mean(axis=0)
+        return jax.lax.map(lambda turn: self._cube(pixels, turn)[..., -1], self.turns).mean(axis=0)
 
     def predict_flat(self, picture: Picture) -> Map:
         pixels = read_picture(picture, self.architecture.view_shape)
-        return np.asarray(self.forward(jnp.asarray(pixels[None])))[-1, 0]
+        return np.asarray(self.forward(jnp.asarray(pixels[None])))[0, ..., -1]

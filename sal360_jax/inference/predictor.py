@@ -51,9 +51,7 @@ class Predictor(abc.ABC):
     def run_many(self, panoramas: Iterable[Panorama]) -> Iterator[tuple[Panorama, Map]]:
         remaining = iter(panoramas)
         while batch := list(itertools.islice(remaining, self.batch_size)):
-            # A short batch is filled up, so that it needs no compilation of its own.
-            filled = batch if len(batch) == 1 else itertools.islice(itertools.cycle(batch), self.batch_size)
-            yield from zip(batch, self.run(np.stack([panorama.pixels for panorama in filled])), strict=False)
+            yield from zip(batch, self.run(np.stack([panorama.pixels for panorama in batch])), strict=True)
 
     def finish(self, raw: Map, panorama: Panorama, size: Size) -> Map:
         """Sizes and scales a map from `run`, and clears what the picture does not cover."""

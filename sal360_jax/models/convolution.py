@@ -8,8 +8,6 @@ from jaxtyping import Array, Float
 
 from sal360_jax.models import winograd
 
-import os
-WC=int(os.environ.get("WC",128)); WP=int(os.environ.get("WP",512))
 Features = Float[Array, "b h w c"]
 Kernel = Float[Array, "k k c o"]
 
@@ -27,13 +25,15 @@ def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wra
 
 
 def suits_winograd(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> bool:
-    """Whether `conv` is faster with `winograd.transform_kernel(kernel)`. With few channels, transforms cost too much."""
-    fits = (len(kernel), stride, dilation) == (3, 1, 1) and x.shape[1] % winograd.TILE == x.shape[2] % winograd.TILE == 0
-    return fits and min(kernel.shape[2:]) >= WC and x.dtype == jnp.float32 and jax.default_backend() == "cpu"
+    """Whether `conv` is faster with `winograd.transform_kernel(kernel)`. Few channels do not repay it."""
+    fits = (len(kernel), stride, dilation) == (3, 1, 1) and x.shape[1] % winograd.TILE == x.shape[
+        2
+    ] % winograd.TILE == 0
+    return fits and min(kernel.shape[2:]) >= 128 and x.dtype == jnp.float32 and jax.default_backend() == "cpu"
 
 
 def _repays_transforming_the_kernel(x: Features, kernel: Kernel, dilation: int) -> bool:
-    return suits_winograd(x, kernel, dilation=dilation) and x.size // x.shape[-1] > WP
+    return suits_winograd(x, kernel, dilation=dilation) and x.size // x.shape[-1] > 512
 
 
 def plain_conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
@@ -50,7 +50,7 @@ def plain_conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 
     )
 
 
-def pad_axis(x: Array, axis: int, amount: int, *, wrap: bool = False) -> Array:
+def pad_axis(x: Features, axis: int, amount: int, *, wrap: bool = False) -> Features:
     widths = [(amount, amount) if index == axis else (0, 0) for index in range(x.ndim)]
     return jnp.pad(x, widths, mode="wrap" if wrap else "constant")
 

@@ -39,8 +39,10 @@ def _patches(x: Float[Array, "b h w c"], wrap: bool) -> Float[Array, "36 tiles c
         numbers = np.pad(numbers, [(0, 0), (0, 0), (1, 1)], mode="wrap")
     numbers = np.pad(numbers, [(0, 0), (1, 1), (0, 0) if wrap else (1, 1)], constant_values=-1)
     windows = np.lib.stride_tricks.sliding_window_view(numbers, (6, 6), axis=(1, 2))[:, ::TILE, ::TILE]
-    index = windows.reshape(-1, 36).T
-    return jnp.take(jax.lax.collapse(x, 0, 3), index.clip(0), axis=0, mode="clip") * (index >= 0)[..., None]
+    index = windows.reshape(-1, 36).T.ravel()
+    pixels = jnp.take(jax.lax.collapse(x, 0, 3), index.clip(0), axis=0, mode="clip")
+    # Clearing the few padded places afterwards leaves the gather a plain copy.
+    return pixels.at[np.flatnonzero(index < 0)].set(0, unique_indices=True).reshape(36, -1, x.shape[-1])
 
 
 def winograd_conv(x: Float[Array, "b h w c"], kernel: Float[Array, "36 c o"], *, wrap: bool) -> Float[Array, "b h w o"]:

@@ -1,7 +1,8 @@
 """Projections with `grid_sample`. Faces are Front, Right, Back, Left, Up, Down."""
 
-import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,18 @@ FACE_AXES = torch.tensor(
     ],
     dtype=torch.float64,
 )
+
+
+def _cached(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `functools.cache`, which torch.compile would trace through, computing the grids on every call."""
+    results: dict[tuple[Any, ...], Any] = {}
+
+    def lookup(*arguments: Any) -> Any:
+        if arguments not in results:
+            results[arguments] = function(*arguments)
+        return results[arguments]
+
+    return lookup
 
 
 def _centres(count: int, border: int = 0) -> Tensor:
@@ -49,14 +62,14 @@ def _grid_on_faces(rays: Tensor, axes: Tensor, height: int, width: int, border: 
     return torch.stack([x, (y + 1 + 2 * face) / 6 - 1], dim=-1)
 
 
-@functools.cache
+@_cached
 def _e2c_grid(height: int, width: int, face: tuple[int, int], yaw: float, pitch: float, device: torch.device) -> Tensor:
     x, y, z = _face_rays(_cube_axes(yaw, pitch), *face).flatten(0, 1).unbind(-1)
     across, down = torch.atan2(x, z) / math.pi, -2 * torch.atan2(y, torch.hypot(x, z)) / math.pi
     return torch.stack([across * width / (width + 2), down * height / (height + 2)], dim=-1).float().to(device)
 
 
-@functools.cache
+@_cached
 def _c2e_grids(height: int, face: tuple[int, int], yaw: float, pitch: float, device: torch.device) -> list[Tensor]:
     lat, lon = torch.meshgrid(-_centres(height) * math.pi / 2, _centres(2 * height) * math.pi, indexing="ij")
     rays = torch.stack([lat.cos() * lon.sin(), lat.sin(), lat.cos() * lon.cos()], dim=-1)
@@ -64,12 +77,6 @@ def _c2e_grids(height: int, face: tuple[int, int], yaw: float, pitch: float, dev
     rays_beside, rays_above = around[:, 1:-1, [0, -1]].flatten(0, 1), around[:, [0, -1]].flatten(0, 1)
     grids = [_grid_on_faces(border, FACE_AXES, *face, border=0) for border in (rays_beside, rays_above)]
     return [grid.float().to(device) for grid in [*grids, _grid_on_faces(rays, _cube_axes(yaw, pitch), *face, border=1)]]
-
-
-# To torch.compile, the grids are constants.
-_constant = torch.compiler.assume_constant_result
-e2c_grid = _constant(lambda *arguments: _e2c_grid(*arguments))
-c2e_grid = _constant(lambda index, *arguments: _c2e_grids(*arguments)[index])
 
 
 def _sample(x: Tensor, grid: Tensor) -> Tensor:
@@ -83,20 +90,20 @@ def e2c(
     height, width = panorama.shape[2:]
     top, bottom = panorama[:, :, :1].roll(width // 2, 3), panorama[:, :, -1:].roll(width // 2, 3)
     padded = F.pad(torch.cat([top, panorama, bottom], dim=2), (1, 1, 0, 0), mode="circular")
-    stacked = _sample(padded, e2c_grid(height, width, face, yaw, pitch, panorama.device))
+    stacked = _sample(padded, _e2c_grid(height, width, face, yaw, pitch, panorama.device))
     return stacked.unflatten(2, (6, -1)).transpose(1, 2).flatten(0, 1)
 
 
 def c2e(
     faces: Float[Tensor, "b*6 c rows columns"], height: int, yaw: float = 0, pitch: float = 0
 ) -> Float[Tensor, "b c h w"]:
-    arguments = (height, (faces.shape[2], faces.shape[3]), yaw, pitch, faces.device)
+    beside, above, outward = _c2e_grids(height, (faces.shape[2], faces.shape[3]), yaw, pitch, faces.device)
     cube = faces.unflatten(0, (-1, 6)).transpose(1, 2)
     stacked = cube.flatten(2, 3)
-    left, right = _sample(stacked, c2e_grid(0, *arguments)).unflatten(2, (6, -1)).chunk(2, dim=4)
-    top, bottom = _sample(stacked, c2e_grid(1, *arguments)).unflatten(2, (6, 2)).chunk(2, dim=3)
+    left, right = _sample(stacked, beside).unflatten(2, (6, -1)).chunk(2, dim=4)
+    top, bottom = _sample(stacked, above).unflatten(2, (6, 2)).chunk(2, dim=3)
     bordered = torch.cat([top, torch.cat([left, cube, right], dim=4), bottom], dim=3)
-    return _sample(bordered.flatten(2, 3), c2e_grid(2, *arguments))
+    return _sample(bordered.flatten(2, 3), outward)
 
 
 def equator_prior(height: int, degrees: float) -> Float[Tensor, "height 1"]:

@@ -82,18 +82,33 @@ class MRGANRecipe(Recipe):
         def example(record: Record) -> Example:
             return augment(record_key(record), whole_picture(record, wrap=False), flip=self.config.flip, yaw=False)
 
-        loss = functools.partial(self.generator_loss, examples=jax.vmap(example)(batch["pretrain"]), adversarial=False)
-        state, (_, metrics) = self.pretrain_optimizer.update(state, loss, clock)
-        return state, metrics
+        examples = jax.vmap(example)(batch["pretrain"])
+        gradients, _, metrics = self.gradients(state.weights, examples, adversarial=False)
+        return self.pretrain_optimizer.update(state, gradients, clock), metrics
 
     def finetune_step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         views = jax.vmap(functools.partial(panorama_view, shape=self.architecture.view_shape))(batch["labelled"])
-        loss = functools.partial(self.generator_loss, examples=views, adversarial=self.adversarial)
-        state, (maps, metrics) = self.generator_optimizer.update(state, loss, clock)
-        if self.adversarial:
-            judgement = functools.partial(self.discriminator_loss, examples=views, maps=maps)
-            state, metrics["discriminator"] = self.discriminator_optimizer.update(state, judgement, clock)
-        return state, metrics
+        generator, discriminator, metrics = self.gradients(state.weights, views, adversarial=self.adversarial)
+        state = self.generator_optimizer.update(state, generator, clock)
+        return self.discriminator_optimizer.update(state, discriminator, clock) if self.adversarial else state, metrics
+
+    def gradients(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Weights, Weights, Metrics]:
+        """The generator's and the discriminator's, from one forward pass."""
+
+        def of(part: Example) -> tuple[Weights, Weights, Metrics]:
+            loss = functools.partial(self.generator_loss, examples=part, adversarial=adversarial)
+            generator, (maps, metrics) = self.generator_optimizer.gradients(loss, weights)
+            if not adversarial:
+                return generator, {}, metrics
+            judgement = functools.partial(self.discriminator_loss, examples=part, maps=maps)
+            discriminator, metrics["discriminator"] = self.discriminator_optimizer.gradients(judgement, weights)
+            return generator, discriminator, metrics
+
+        if jax.default_backend() != "cpu":
+            return of(examples)
+        # No layer mixes examples, so a CPU can take them in turn: a sixth of the memory, and faster.
+        _, each = jax.lax.scan(lambda _, part: (None, of(part)), None, jax.tree.map(lambda x: x[:, None], examples))
+        return jax.tree.map(lambda x: x.mean(axis=0), each)
 
     def generator_loss(
         self, weights: Weights, examples: Example, *, adversarial: bool

@@ -33,13 +33,12 @@ class Optimizer:
         gradients, extra = jax.grad(lambda trained: loss(weights | trained), has_aux=True)(self._trained(weights))
         return jax.lax.pmean(gradients, AXIS), extra
 
-    def update(self, state: State, loss: Callable[[Weights], tuple[Array, Any]], clock: Clock) -> tuple[State, Any]:
+    def update(self, state: State, gradients: Weights, clock: Clock) -> State:
         trained = self._trained(state.weights)
-        gradients, extra = self.gradients(loss, state.weights)
         direction, memory = self._direction().update(gradients, state.optimizers[self.name], trained)
         rate = self.learning_rate(clock)
         moved = {name: value - rate * self.rate_factor(name) * direction[name] for name, value in trained.items()}
-        return State(state.weights | moved, state.optimizers | {self.name: memory}), extra
+        return State(state.weights | moved, state.optimizers | {self.name: memory})
 
     def _trained(self, weights: Weights) -> Weights:
         return {name: value for name, value in weights.items() if ".params." in name and self.rate_factor(name)}

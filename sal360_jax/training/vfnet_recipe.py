@@ -86,7 +86,8 @@ class VFNetRecipe(Recipe):
 
     def step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         loss = functools.partial(self.loss, batch=batch, clock=clock)
-        state, (statistics, metrics) = self.optimizer.update(state, loss, clock)
+        gradients, (statistics, metrics) = self.optimizer.gradients(loss, state.weights)
+        state = self.optimizer.update(state, gradients, clock)
         return state._replace(weights=state.weights | statistics), metrics
 
     def loss(self, weights: Weights, batch: Batch, clock: Clock) -> tuple[Array, tuple[Weights, Metrics]]:
