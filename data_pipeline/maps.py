@@ -66,7 +66,8 @@ def _read_grey(path: Path) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode in ("L", "F") or image.mode.startswith("I"):
             return np.asarray(image)
-        colours = np.asarray(image.convert("RGB"))
+        colours, alpha = np.split(np.asarray(image.convert("RGBA")), [3], axis=-1)
+        require(not np.ptp(alpha), f"{path}: is partly transparent, so its grey levels are not the map; flatten it")
         is_grey = np.ptp(colours, axis=-1).max() <= _GREY_TOLERANCE
         require(is_grey, f"{path}: is a coloured heat map, whose colours are not densities; give the grey map")
         return np.asarray(image.convert("L"))

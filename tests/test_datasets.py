@@ -89,6 +89,14 @@ def test_folders_match_in_any_letter_case_and_skip_hidden_files(tmp_path):
     assert names(open_dataset(tmp_path)) == ["Train/Room.v2", "VAL/Room.v2"]
 
 
+def test_splits_may_lie_below_the_images_folder(tmp_path):
+    for name in ("train/a", "test/b"):
+        save(smooth_picture(0), tmp_path / "images" / f"{name}.jpg")
+        write(tmp_path / "fixations" / f"{name}.csv", "lon,lat\n0,0\n")
+    dataset = open_dataset(tmp_path, prefer=["train"])
+    assert names(dataset) == ["a"] and dataset.samples[0].gaze
+
+
 def test_the_next_run_sees_a_changed_file_even_with_its_size_and_time_kept(scenes, tmp_path):
     root = shutil.copytree(scenes / "val", tmp_path / "data")
     table = root / "fixations" / "val_001.csv"

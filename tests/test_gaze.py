@@ -34,6 +34,10 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
         "Gaze study\n;;\n" + SEMICOLONS,
         "lat,lon\n45,-90\n-11.25,2.25e1\n0,+180",
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", " ").replace("lon lat", "lon (deg) lat (deg) t"),
+        CLEAN.replace("\n2,", "\n# observer 2, session 1\n2,"),
+        "Columns: observer, lon, lat\n" + SEMICOLONS,
+        *(SEMICOLONS.replace("lon;lat", "lon°;lat°").replace("\n1", "\nZoé").encode(e) for e in ("utf-8", "cp1252")),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n1,", "\nZoë,").encode("cp1252"),
     ],
@@ -47,13 +51,15 @@ def test_saved_forms_give_the_same_fixations(tmp_path, content):
     [
         ("X;Y\n50;25,5\n", [[0.25, 0.255]]),
         ("1 0.0 51 26\n2 0.3 1 100\n", [[50.5 / 200, 0.255], [0.5 / 200, 0.995]]),
+        ("1 0,5 51 26\n", [[50.5 / 200, 0.255]]),
+        ("1, 0.5, 51, 26\n", [[50.5 / 200, 0.255]]),
         ("1,0.0,51,26\n", [[50.5 / 200, 0.255]]),
         ("1\t0,0\t51\t26\n", [[50.5 / 200, 0.255]]),
         ("# Idx, longitude, latitude, start timestamp\n0, 0.1, 0.7, 0\n", [[0.1, 0.7]]),
     ],
 )
 def test_other_units(tmp_path, content, expected):
-    np.testing.assert_allclose(read_gaze(write(tmp_path / "a.txt", content), (100, 200)), expected)
+    np.testing.assert_allclose(read_gaze(write(tmp_path / "SP1.txt", content), (100, 200)), expected)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +78,11 @@ def test_other_units(tmp_path, content, expected):
         ("lon,lat,lon\n1,2,3\n", "two columns"),
         ("lon,lat\n", "no fixations"),
         ("10,20\n", "no header"),
+        ("1,10.5,20.5,300\n1,11,21,250\n", "no header"),
+        ("x (deg),y (deg)\n10,20\n", "must be in pixels"),
+        ("x [%],y [%]\n10,20\n", "must be in pixels"),
+        ("lon_rad,lat_rad\n1,1\n", "must be in degrees"),
+        ("lon,lat\n6.1,0.5\n2.9,2.4\n0.3,0.6\n", "radians"),
         ("", "no header"),
         (bytes(range(256)), "no header"),
     ],
@@ -90,3 +101,7 @@ def test_an_original_salient360_file_reads():
 @pytest.mark.parametrize("number", ["1,203.5", "1.203,5", "1\u00a0203,5"])
 def test_thousands_that_are_not_ambiguous(tmp_path, number):
     assert read_gaze(write(tmp_path / "a.csv", f"x;y\n{number};5\n"), (10, 2407)).tolist() == [[0.5, 0.5]]
+
+
+def test_three_decimals_throughout_are_not_thousands(tmp_path):
+    assert read_gaze(write(tmp_path / "a.csv", "x,y\n2.000,500.000\n"), (1000, 2000)).tolist() == [[0.001, 0.5]]

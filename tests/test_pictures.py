@@ -107,6 +107,7 @@ def test_bad_maps_name_the_cause(tmp_path):
     np.save(tmp_path / "code.npy", np.array([print]))
     for path, message in [
         (save(PICTURE, tmp_path / "heat.png"), "coloured heat map"),
+        (save(np.dstack([np.full((256, 512, 3), 255, np.uint8), GREY]), tmp_path / "alpha.png"), "transparent"),
         (write(tmp_path / "short.bin", bytes(28)), "has 28 bytes, but a 4×2 float32 map has 32"),
         (tmp_path / "nan.npy", "NaN"),
         (tmp_path / "negative.npy", "negative"),

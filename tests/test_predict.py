@@ -58,13 +58,22 @@ def test_the_formats_hold_the_same_map(sal360, trained, tmp_path):
 
 def test_bad_pictures_are_named_and_the_rest_go_on(sal360, tmp_path):
     good = save(smooth_picture(0), tmp_path / "in" / "sub folder" / "café.JPG")
+    write(tmp_path / "in" / "phone.heic", "ftypheic")
     write(tmp_path / "in" / "cut.jpg", good.read_bytes()[:900])
     save(smooth_picture(0, (160, 120)), tmp_path / "in" / "flat.png")
     status, _, errors = sal360(
         "predict", tmp_path / "in", tmp_path / "gone.jpg", "--out", tmp_path / "out", "--model", "equator"
     )
     assert status == 1
-    assert all(text in errors for text in ("cut.jpg: damaged", "flat.png: 160×120 is not a 2:1", "gone.jpg: no such"))
+    assert all(
+        text in errors
+        for text in (
+            "phone.heic: not a readable",
+            "cut.jpg: damaged",
+            "flat.png: 160×120 is not a 2:1",
+            "gone.jpg: no such",
+        )
+    )
     assert listing(tmp_path / "out") == ["sub folder/café.png"]
 
 
@@ -81,6 +90,18 @@ def test_no_output_replaces_a_users_picture(sal360, tmp_path, given):
     status, _, errors = sal360("predict", tmp_path / given, "--out", tmp_path, "--model", "equator")
     assert status == 1 and "would overwrite" in errors
     assert (tmp_path / "a.png").read_bytes() == original
+
+
+@pytest.mark.parametrize("ending", ["png", "npy"])
+def test_no_prediction_replaces_a_true_map(sal360, tmp_path, ending):
+    options = ["--out", tmp_path / "maps", "--format", ending]
+    assert sal360("density", write(tmp_path / "fixations" / "a.csv", "lon,lat\n0,0\n"), *options)[0] == 0
+    truth = (tmp_path / "maps" / f"a.{ending}").read_bytes()
+    assert (
+        sal360("predict", save(smooth_picture(0), tmp_path / "images" / "a.jpg"), "--model", "equator", *options)[0]
+        == 1
+    )
+    assert (tmp_path / "maps" / f"a.{ending}").read_bytes() == truth
 
 
 def test_a_second_run_does_not_read_its_own_outputs(sal360, tmp_path):

@@ -6,6 +6,7 @@ from PIL import Image
 
 import sal360_jax
 from data_pipeline.layouts import open_dataset
+from sal360_jax.geometry.views import brightest_side
 from sal360_jax.inference.model_file import find_model, read_model
 from sal360_jax.torch_reference.comparison import relative_difference
 from sal360_jax.torch_reference.conversion import to_torch
@@ -30,17 +31,18 @@ def test_it_is_small_and_its_config_describes_it(model):
 @pytest.mark.parametrize("columns", [3, 64, 201])
 def test_turning_the_picture_turns_the_map(model, scene, columns):
     turned = model.predict(np.roll(scene, columns, axis=1))
-    assert correlation(turned, np.roll(model.predict(scene), 2 * columns, axis=1)) > 0.95
+    assert correlation(turned, np.roll(model.predict(scene), 2 * columns, axis=1)) > 0.99
 
 
 def test_the_seam_is_like_any_other_pair_of_columns(model, scene):
-    peak = model.predict(scene).max(axis=0).argmax() // 2
-    saliency = model.predict(np.roll(scene, 8 - peak, axis=1))
+    scene = np.roll(scene, -int(brightest_side(scene)), axis=1)  # Puts the network's own seam at the edge.
+    saliency = model.predict(scene)
     steps = np.abs(saliency - np.roll(saliency, 1, axis=1)).mean(axis=0)
     assert steps[0] < 1.5 * max(steps[4], steps[-4])
 
 
 def test_the_tuned_predictor_equals_the_pytorch_twin(model, scene):
+    scene = np.roll(scene, -int(brightest_side(scene)), axis=1)  # As `predict` turns it.
     with torch.no_grad():
         expected = to_torch(read_model("vfnet"))(torch.tensor(scene).permute(2, 0, 1)[None] / 255)[0]
     assert relative_difference(model.run(scene[None]), expected) < 1e-4

@@ -164,6 +164,8 @@ def test_mistakes_get_one_line_that_names_the_cause(sal360, scenes, tmp_path):
         (VFNET, {"data__labelled": None}, "give data.labelled"),
         (VFNET, {"data__labeled": "x"}, "did you mean data.labelled?"),
         (VFNET, {"steps": "many"}, "--config.steps: 'many' is not a value like"),
+        (VFNET, {"optimizer__momentum": 5}, "must be below 1"),
+        (VFNET, {"photo_wall__zoom": ""}, "two numbers"),
         (VFNET, {"steps": 0}, "steps must be at least 1"),
         (VFNET, {"model__height": 100}, "multiple of 64"),
         (VFNET, {"init_from": tmp_path / "gone"}, "no such model"),
@@ -185,6 +187,7 @@ def test_an_unknown_variant_or_file_is_named():
     for spec, message in [
         ("vfnet:fast", "no variant 'fast'; this config has quick"),
         ("other/vfnet.py", "no such config"),
+        (str(ROOT / "LICENSE"), "not a Python file"),
     ]:
         with pytest.raises(InputError, match=message):
             load_config(spec, {})

@@ -53,8 +53,13 @@ def _within(folder_name: str, sample: Sample) -> Sample:
 
 
 def _find_splits(root: Path) -> dict[str, list[Sample]]:
-    named = [child for child in sorted(root.iterdir()) if name_key(child.name) in ("train", "val", "test")]
-    return {"all": _samples(root)} | {name_key(child.name): _samples(child) for child in named if child.is_dir()}
+    """Splits are folders above images/ or below it."""
+    splits = {"all": _samples(root)}
+    for sample in splits["all"]:
+        first, _, rest = sample.name.partition("/")
+        if rest and name_key(first) in ("train", "val", "test"):
+            splits.setdefault(name_key(first), []).append(dataclasses.replace(sample, name=rest))
+    return splits
 
 
 LAYOUT = Layout("folder", _find_splits)

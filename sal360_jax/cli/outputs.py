@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_pipeline.errors import InputError, require
 from data_pipeline.files import find_files, name_key
-from sal360_jax.inference.map_files import is_signed
+from sal360_jax.inference.map_files import SIGNATURE, is_signed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Job:
 
 
 def plan_jobs(
-    inputs: Sequence[Path], suffixes: Collection[str], out: Path, endings: Sequence[str]
+    inputs: Sequence[Path], suffixes: Collection[str], out: Path, endings: Sequence[str], signature: str = SIGNATURE
 ) -> tuple[list[Job], list[InputError]]:
     """The jobs that are safe to do, and why the others are not."""
     require(out.is_dir() or not out.exists(), f"{out}: --out must be a folder")
@@ -36,7 +36,7 @@ def plan_jobs(
         job = Job(source, out / stem)
         targets = [job.output(ending) for ending in endings]
         victims = [owners[key] for key in map(_identity, targets) if key in owners]
-        victims += [f"the picture {target}" for target in targets if is_signed(target) is False]
+        victims += [f"the picture {target}" for target in targets if is_signed(target, signature) is False]
         if victims:
             errors.append(InputError(f"{source}: its output would overwrite {victims[0]}; choose another --out"))
         else:
@@ -59,7 +59,11 @@ def _gather(inputs: Sequence[Path], suffixes: Collection[str], out: Path) -> tup
         else:
             files = {given: Path(given.name)} if given.exists() else {}
         if not files:
-            cause = f"the folder holds no {', '.join(suffixes)} files" if given.is_dir() else "no such file or folder"
+            cause = (
+                f"the folder holds no {', '.join(list(suffixes)[:5])} or similar files"
+                if given.is_dir()
+                else "no such file or folder"
+            )
             errors.append(InputError(f"{given}: {cause}"))
         for path, name in files.items():
             found.setdefault(path.parent.resolve() / path.name, (path, name))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from tqdm import tqdm
 
-from data_pipeline.errors import InputError
-from data_pipeline.files import write_whole
+from data_pipeline.errors import InputError, require
+from data_pipeline.files import find_child, find_files, write_whole
 from data_pipeline.panoramas import Panorama, read_panorama
 from data_pipeline.pictures import PICTURE_SUFFIXES, read_picture
 from data_pipeline.threads import map_ahead
@@ -22,6 +22,7 @@ from sal360_jax.inference.map_files import Pixels, encode_map, encode_picture, o
 from sal360_jax.inference.predictor import Map, Predictor
 from sal360_jax.inference.viewports import FIELD_OF_VIEW, best_viewports
 
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".insp", ".dng", ".exr", ".hdr")  # Named, and not skipped.
 _THUMBNAIL_SHAPE = (342, 480)  # Square pixels in the viewports' field of view.
 _THUMBNAIL_SOURCE_HEIGHT = 1024
 
@@ -30,7 +31,16 @@ def run(arguments: argparse.Namespace) -> int:
     endings = [f".{arguments.format}", *[".overlay.jpg"] * arguments.overlay]
     if arguments.viewports:
         endings += [".viewports.json", *(f".view{rank}.jpg" for rank in range(1, arguments.viewports + 1))]
-    jobs, refusals = plan_jobs(arguments.inputs, PICTURE_SUFFIXES, arguments.out, endings)
+    out = arguments.out.absolute()
+    # Arrays carry no signature, so only their place can tell that they are labels.
+    holds_labels = (
+        out.name.lower() == "maps"
+        and find_child(out.parent, "images")
+        and out.is_dir()
+        and find_files(out, [".npy", ".bin"])
+    )
+    require(not holds_labels, f"{arguments.out}: looks like a dataset's true maps; choose another --out")
+    jobs, refusals = plan_jobs(arguments.inputs, PICTURE_SUFFIXES + _UNREADABLE_SUFFIXES, arguments.out, endings)
     for refusal in refusals:
         complain(refusal)
     if not jobs:

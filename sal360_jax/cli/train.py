@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import traceback
 
 from data_pipeline.errors import InputError
 from sal360_jax.cli.main import complain
@@ -25,8 +26,11 @@ def run(arguments: argparse.Namespace) -> None:
         logging.getLogger("sal360_jax").setLevel(logging.WARNING)
     try:
         train(config, arguments.config, arguments.workdir, arguments.overrides.keys())
-    except (InputError, OSError) as error:
+    except (Exception, KeyboardInterrupt) as error:
         if jax.process_count() == 1:
             raise
-        complain(error)
+        if isinstance(error, InputError | OSError):
+            complain(error)
+        else:
+            traceback.print_exc()
         os._exit(1)  # A normal exit would wait for the other processes, which may be waiting for this one.

@@ -84,6 +84,9 @@ def cases(dataset: Dataset, samples: Sequence[Sample], protocol: str, prediction
     dataset.require_labels()
     pairs = zip(samples, predictions, strict=True)
     for sample, prediction in tqdm(pairs, "Scoring", len(samples), leave=False, delay=1, disable=None):
+        require(
+            np.isfinite(prediction).all(), f"{sample.image}: its prediction is not finite, so the model has diverged"
+        )
         require(protocol == "mit" or is_panoramic(sample.shape), f"{sample.image}: is not a 2:1 panorama")
         yield Case(dataset, sample, protocol, read_truth(dataset, sample, protocol), prediction)
 

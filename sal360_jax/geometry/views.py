@@ -6,7 +6,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from sal360_jax.geometry import sphere
 from sal360_jax.geometry.cube import FACE_ROTATIONS
@@ -47,3 +47,11 @@ def points_in_view(points: Float[Array, "n 2"], rotation: Float[Array, "3 3"]) -
     """A panorama's points in the picture of a 90° view; NaN for those that it does not see."""
     placed = sphere.view_points(sphere.rotate(rotation.T, sphere.panorama_directions(points)))
     return jnp.where(((placed >= 0) & (placed <= 1)).all(axis=-1, keepdims=True), placed, jnp.nan)
+
+
+def brightest_side(panorama: Float[Array, "h w c"]) -> Int[Array, ""]:
+    """The column at the circular mean of brightness, which turns with the panorama."""
+    width = panorama.shape[1]
+    brightness = panorama.reshape(len(panorama), -1).mean(axis=0).reshape(width, -1).mean(axis=1)
+    resultant = ((brightness - brightness.mean()) * np.exp(2j * np.pi * np.arange(width) / width)).sum()
+    return jnp.round(jnp.angle(resultant) * width / (2 * np.pi)).astype(int)

@@ -15,7 +15,9 @@ from data_pipeline.pictures import open_picture
 from sal360_jax.geometry.density import unit_peak
 
 Pixels = UInt8[np.ndarray, "h w 3"]
-_SIGNATURE = "Written by sal360"
+# Comments by which a command knows the pictures that it may replace.
+SIGNATURE = "Written by sal360"
+TRUTH_SIGNATURE = "Ground truth written by sal360"
 # From no attention to the most: clear, violet, red, orange, pale yellow, as RGBA.
 _HEAT_STOPS = np.array(
     [[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]]
@@ -25,10 +27,10 @@ _HEAT = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops i
 )
 
 
-def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str) -> bytes:
+def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str, signature: str = SIGNATURE) -> bytes:
     """A map with its peak at 1 as 16-bit grey "png", float32 "npy", or Salient360!'s "bin" with unit sum."""
     if file_format == "png":
-        return encode_picture((saliency * 65535 + 0.5).astype(np.uint16), "PNG", compress_level=1)
+        return encode_picture((saliency * 65535 + 0.5).astype(np.uint16), "PNG", signature, compress_level=1)
     if file_format == "bin":
         return (saliency / np.float32(saliency.sum(dtype=np.float64))).astype("<f4", copy=False).tobytes()
     buffer = io.BytesIO()
@@ -36,18 +38,18 @@ def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str) -> bytes:
     return buffer.getvalue()
 
 
-def encode_picture(pixels: np.ndarray, file_format: str, **options: Any) -> bytes:
+def encode_picture(pixels: np.ndarray, file_format: str, signature: str = SIGNATURE, **options: Any) -> bytes:
     buffer, text = io.BytesIO(), PngInfo()
-    text.add_text("comment", _SIGNATURE)
-    Image.fromarray(pixels).save(buffer, file_format, pnginfo=text, comment=_SIGNATURE, **options)
+    text.add_text("comment", signature)
+    Image.fromarray(pixels).save(buffer, file_format, pnginfo=text, comment=signature, **options)
     return buffer.getvalue()
 
 
-def is_signed(path: Path) -> bool | None:
-    """Whether this package wrote the picture at `path`; None if no picture is there."""
+def is_signed(path: Path, signature: str = SIGNATURE) -> bool | None:
+    """Whether the picture at `path` has this comment; None if no picture is there."""
     try:
         with open_picture(path) as image:
-            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+            return image.info.get("comment") in (signature, signature.encode())
     except InputError:
         return None
 

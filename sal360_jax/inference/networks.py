@@ -19,7 +19,7 @@ from data_pipeline.threads import WORKERS, map_ahead
 from sal360_jax import runtime
 from sal360_jax.geometry.cube import FACE_ROTATIONS, c2e, e2c
 from sal360_jax.geometry.sphere import rotate
-from sal360_jax.geometry.views import CUBE_ANGLES, cube_rotations, perspective_view
+from sal360_jax.geometry.views import CUBE_ANGLES, brightest_side, cube_rotations, perspective_view
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.predictor import Map, Predictor
 from sal360_jax.models.architectures import MRGANArchitecture, VFNetArchitecture
@@ -41,7 +41,15 @@ def _apply(module: Any, variables: Any, *arguments: Any, **options: Any) -> Any:
 def vfnet_maps(
     architecture: VFNetArchitecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "b h w 3"]
 ) -> Float[Array, "b h w"]:
-    return _apply(VFNet(architecture), variables, (pixels / 255).astype(dtype), Mode())[0]
+    def network(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w"]:
+        return _apply(VFNet(architecture), variables, (images / 255).astype(dtype), Mode())[0]
+
+    if not architecture.wrap:
+        return network(pixels)
+    # Strides and cube faces make the network a little sensitive to yaw. Always showing it a scene from the same side
+    # makes the map independent of where the camera happened to point.
+    column, turn = jax.vmap(brightest_side)(pixels), jax.vmap(functools.partial(jnp.roll, axis=1))
+    return turn(network(turn(pixels, -column)), column)
 
 
 @_compiled

@@ -58,6 +58,7 @@ class Predictor(abc.ABC):
         shape = panorama.source_shape if isinstance(size, str) else (size[1], size[0])
         is_valid = (size == "input" or not isinstance(size, str)) and min(shape) > 0 and np.prod(shape) <= MAX_PIXELS
         require(is_valid, f'a map\'s size is "input" or (width, height), up to 32768×16384, not {size}')
+        require(np.isfinite(raw).all(), "the prediction is not finite, so the model has diverged")
         saliency = self.resize(raw, shape)
         if panorama.coverage is not None:
             saliency = saliency * (resize_map(panorama.coverage.astype(np.float32), shape, wrap=True) >= 0.5)

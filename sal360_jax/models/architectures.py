@@ -16,7 +16,7 @@ class VFNetArchitecture:
     width: int = 64  # Channels of the backbone's first level.
     channels: int = 64  # Of every layer after the backbone.
     fusion: str = "vfai"
-    wrap: bool = False  # Pad and resize across the seam.
+    wrap: bool = False  # Pad and resize across the seam, and predict alike at any yaw.
     equator_bias: float = 0.0  # If not 0, maps are multiplied by exp(−|latitude| / this many degrees).
     initial_logit: float = 0.0  # The bias before the heads' sigmoids when training starts.
 

@@ -26,9 +26,15 @@ _CHOICES = {
 def load_config(spec: str, overrides: Mapping[str, str]) -> ConfigDict:
     """`spec` is FILE or FILE:VARIANT[,VARIANT]. `vfnet` and `mrgan360` name the installed files."""
     path, variants = split_spec(spec)
-    definitions = runpy.run_path(str(_find(path)))
-    require("get_config" in definitions, f"{path}: defines no get_config()")
-    config = definitions["get_config"](variants) if variants else definitions["get_config"]()
+    try:
+        get_config = runpy.run_path(str(_find(path)))["get_config"]
+        config = get_config(variants) if variants else get_config()
+    except InputError:
+        raise
+    except Exception as error:  # It is the user's code.
+        raise InputError(
+            f"{path}: not a Python file with a working get_config() ({type(error).__name__}: {error})"
+        ) from None
     config.lock()
     defaults = flatten(config.to_dict())
     for key, text in overrides.items():
@@ -79,8 +85,10 @@ def _parse(key: str, text: str, default: Any) -> Any:
 
 def _check(config: ConfigDict) -> None:
     for key, value in flatten(config.to_dict()).items():
-        if isinstance(value, int | float) and not key.startswith("model."):
-            require(math.isfinite(value) and value >= 0, f"{key} must be a finite number that is not negative")
+        if isinstance(value, int | float):
+            require(math.isfinite(value), f"{key} must be finite")
+            require(value >= 0 or key == "model.initial_logit", f"{key} must not be negative")
+            require(value < 1 or not key.endswith(".momentum"), f"{key} must be below 1")
         require(key not in _POSITIVE or value > 0, f"{key} must be at least 1")
         require(value in _CHOICES.get(key, [value]), f"{key} must be one of {_CHOICES.get(key)}, not {value!r}")
     require(config.seed < 2**30, "seed must be below 2^30")

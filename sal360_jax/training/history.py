@@ -13,6 +13,8 @@ from tensorboardX.summary import scalar
 
 from data_pipeline.files import is_remote, write_whole
 
+LABELS = {"step", "phase", "validated_on"}  # A row's keys that are not measurements.
+
 
 class History(contextlib.AbstractContextManager):
     def __init__(self, workdir: epath.Path, resumed_step: int) -> None:
@@ -37,7 +39,7 @@ class History(contextlib.AbstractContextManager):
         else:
             with self._path.open("a") as file:
                 file.write(json.dumps(row) + "\n")
-        for name in row.keys() - {"step", "phase"}:
+        for name in row.keys() - LABELS:
             self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=scalar(name, row[name])))
         self._events.flush()
 
@@ -48,7 +50,7 @@ class History(contextlib.AbstractContextManager):
         from matplotlib.figure import Figure  # Slow to import.
 
         present = dict.fromkeys(name for row in self.rows for name in row)
-        names = ["loss", *(name for name in present if name not in ("step", "phase", "loss", "seconds_per_step"))]
+        names = ["loss", *(name for name in present if name not in {*LABELS, "loss", "seconds_per_step"})]
         lines = (len(names) + 2) // 3
         figure = Figure(figsize=(12, 3 * lines), layout="constrained")
         for index, name in enumerate(names, 1):

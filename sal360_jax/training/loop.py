@@ -86,6 +86,8 @@ def run_phase(
             if logs or stop_signal:
                 row = {"step": step, "phase": phase.name} | _means(window)
                 row["seconds_per_step"] = (time.perf_counter() - window_start) / len(window)
+                if validates or saves or stop_signal:
+                    results.require_finite(step, state)
                 results.record(row | (results.validate(state) if is_last or (validates and not stop_signal) else {}))
                 if saves or stop_signal:
                     results.save(step, state)

@@ -18,7 +18,7 @@ from sal360_jax.inference.model_file import SavedModel, write_model
 from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
-from sal360_jax.training.history import History
+from sal360_jax.training.history import LABELS, History
 from sal360_jax.training.recipe import MODEL, State
 from sal360_jax.training.validation import validate
 
@@ -39,11 +39,15 @@ class Results:
     def record(self, row: dict[str, Any]) -> None:
         if self.history:
             self.history.add(row)
-        shown = {name: value for name, value in row.items() if name not in ("step", "phase")}
+        shown = {name: value for name, value in row.items() if name not in LABELS}
         log.info("%s step %d/%d: %s", row["phase"], row["step"], self.config.steps, _listed(shown))
 
-    def validate(self, state: State) -> Scores:
-        """Draws sample predictions, and keeps the model with the best validation CC so far."""
+    def require_finite(self, step: int, state: State) -> None:
+        is_finite = all(np.isfinite(np.asarray(value)).all() for value in state.weights.values())
+        require(is_finite, self.diverged(f"the weights are not finite after step {step}"))
+
+    def validate(self, state: State) -> dict[str, Any]:
+        """Draws sample predictions, and keeps the model with the best CC so far on this validation data."""
         model, dataset = self._model(state), self.data.validation
         if dataset is None:  # Training pictures then serve as samples, and their scores are not reported.
             training = self.data.training.get("labelled") or self.data.training["pretrain"]
@@ -51,14 +55,19 @@ class Results:
         scores, samples = self._score(model, dataset, self.config.get("validation_views"))
         if self.history:
             write_whole(self.workdir / "samples.png", samples)
-            best = max((row.get("validation/cc", -1) for row in self.history.rows), default=-1)
-            if self.data.validation and scores["cc"] > best:
+        if self.data.validation is None:
+            return {}
+        if self.history:
+            earlier = [
+                row["validation/cc"] for row in self.history.rows if row.get("validated_on") == dataset.fingerprint
+            ]
+            if scores["cc"] > max(earlier, default=-1):
                 write_model(model, self.workdir / "best.safetensors")
-        return {f"validation/{metric}": value for metric, value in scores.items() if self.data.validation}
+        return {f"validation/{metric}": value for metric, value in scores.items()} | {
+            "validated_on": dataset.fingerprint
+        }
 
     def save(self, step: int, state: State) -> None:
-        is_finite = all(np.isfinite(np.asarray(value)).all() for value in state.weights.values())
-        require(is_finite, self.diverged(f"the weights are not finite after step {step}"))
         self.checkpoints.save(step, state)
         self.finish(state)
 

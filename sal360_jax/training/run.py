@@ -59,6 +59,10 @@ def train(
         require(step or not has_model, f"{path}: holds a model but no checkpoint to resume; choose another --workdir")
         require(earlier or not step, f"{path}: has checkpoints but no config.json; choose another --workdir")
         record = _settle(config, record, earlier if step else None, path, "batch_size" in overridden)
+        require(
+            len(phases) == 1 or record["pretrain_steps"] < config.steps,
+            f"steps={config.steps} leaves none after the {record['pretrain_steps']} of pre-training",
+        )
         require(step <= config.steps, f"{path}: is already at step {step}, past steps={config.steps}")
 
         if step:
@@ -84,10 +88,10 @@ def train(
         )
 
         results = Results(path, config, recipe.architecture, data, checkpoints, history)
-        bounds = [0, *([min(record["pretrain_steps"], config.steps)] if len(phases) > 1 else []), config.steps]
+        bounds = [0, *([record["pretrain_steps"]] if len(phases) > 1 else []), config.steps]
         with catching_signals() as signals:
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
-                if end > max(step, first):
+                if end > step:
                     state = run_phase(
                         phase,
                         range(first, end),

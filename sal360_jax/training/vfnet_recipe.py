@@ -45,8 +45,9 @@ class VFNetRecipe(Recipe):
         perturbations = tuple(config.consistency.perturbations)
         require(set(perturbations) <= set(PERTURBATIONS), f"perturbations must be among {', '.join(PERTURBATIONS)}")
         require(config.backbone != "imagenet" or self.architecture.has_resnet34, 'backbone="imagenet" needs ResNet-34')
+        zoom = config.photo_wall.zoom
         require(
-            0.5 <= config.photo_wall.zoom[0] <= config.photo_wall.zoom[-1], "photo_wall.zoom must rise from 0.5 or more"
+            len(zoom) == 2 and 0.5 <= zoom[0] <= zoom[1], "photo_wall.zoom must be two numbers rising from 0.5 or more"
         )
         self.semi_supervised = bool("unlabelled" in roles and config.consistency.weight and perturbations)
         self.model = VFNet(self.architecture)
