@@ -21,6 +21,7 @@ _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_ROWS = 100
 _SYNONYMS = {"longitude": "lon", "long": "lon", "lng": "lon", "latitude": "lat"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_TWO_NUMBERS = re.compile(r"\d\W*[,;|\s]\W*\d")
 _UNIT = re.compile(r"[(\[]?(deg|degrees|°|\ufffd|px|pixels|-)[)\]]?", re.IGNORECASE)
 # A column's name, and its unit if it has one: "Longitude (deg)", "lon_deg" and "lon°" all name lon.
 _HEADING = re.compile(
@@ -76,9 +77,10 @@ def _read_table(path: Path) -> _Table:
 
 def _table_under_header(path: Path, text: str) -> _Table | None:
     """A title may name the columns too, so of several such lines the last before the numbers is the header."""
-    lines, candidates = io.StringIO(text, newline=None).readlines(), []
+    lines = io.StringIO(text, newline=None).readlines()
+    candidates: list[tuple[str, str, list[str], tuple[str, list[int]]]] = []
     for line in lines[:_HEADER_SEARCH_ROWS]:
-        if candidates and line.lstrip('" \t-')[:1].isdigit():
+        if candidates and _TWO_NUMBERS.search(line[:1000]):
             break
         for delimiter in _DELIMITERS:
             # Between spaces, a unit in brackets belongs to the name before it.
@@ -91,7 +93,7 @@ def _table_under_header(path: Path, text: str) -> _Table | None:
         return None
     delimiter, line, header, (unit, columns) = candidates[-1]
     table, start = _Table(path, unit, [], []), lines.index(line) + 1
-    body = ("" if row == line or re.match(r"\s*#(\s|$)", row) else row for row in lines[start:])
+    body = ("" if row.strip() == line.strip() or re.match(r"\s*#(\s|$)", row) else row for row in lines[start:])
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         _add_row(table, start + reader.line_num, row, header, columns)
@@ -117,7 +119,7 @@ def _find_columns(path: Path, header: list[str]) -> tuple[str, list[int]] | None
 
 def _add_row(table: _Table, number: int, row: list[str], header: list[str], columns: list[int]) -> None:
     cells = [cell.strip() for cell in row]
-    if not any(cells) or row == header or (cells[0].startswith("#") and not any(cells[1:])):
+    if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
         return
     if any(cells[len(header) :]):
         raise InputError(

@@ -77,6 +77,7 @@ def test_other_units(tmp_path, content, expected):
         ("lon,lat\n10\n", "row 2.*not a pair of numbers"),
         ("lon,lat,lon\n1,2,3\n", "two columns"),
         ("lon,lat\n", "no fixations"),
+        ("who,lon,lat\nAl,10,20\nwho,lat,lon\nBo,30,40\n", "row 3.*not a pair of numbers"),
         ("10,20\n", "no header"),
         ("1,10.5,20.5,300\n1,11,21,250\n", "no header"),
         ("x (deg),y (deg)\n10,20\n", "must be in pixels"),

@@ -25,7 +25,7 @@ _OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0]
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
     """Applies `matrix` down and across the patches that the first axis of `x` holds."""
-    return (np.kron(matrix, matrix).astype(np.float32) @ jax.lax.collapse(x, 1)).reshape(-1, *x.shape[1:])
+    return (jnp.asarray(np.kron(matrix, matrix), x.dtype) @ jax.lax.collapse(x, 1)).reshape(-1, *x.shape[1:])
 
 
 def transform_kernel(kernel: Float[Array, "3 3 c o"]) -> Float[Array, "36 c o"]:

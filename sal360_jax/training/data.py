@@ -20,7 +20,7 @@ from sal360_jax.training.recipe import Recipe, Source
 from sal360_jax.training.scenes import cached_scenes
 
 log = logging.getLogger(__name__)
-ROLES = ("pretrain", "labelled", "unlabelled")
+_ROLES = ("pretrain", "labelled", "unlabelled")
 _SCENE_PARTS = {"pretrain": "flat", "labelled": "train", "unlabelled": "unlabelled"}
 
 
@@ -33,7 +33,7 @@ class RunData:
 
 
 def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
-    paths = {role: config.data[role] for role in ROLES if config.data.get(role)}
+    paths = {role: config.data[role] for role in _ROLES if config.data.get(role)}
     validation_path = config.data.validation
     is_rendered = not any(config.data.values())
     if is_rendered:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Collection
@@ -55,14 +56,10 @@ def train(
         earlier = workdir.read_record(path)
         checkpoints = stack.enter_context(Checkpoints(path / "checkpoints"))
         step = checkpoints.latest_step()
-        has_model = (path / "model.safetensors").exists()
-        require(step or not has_model, f"{path}: holds a model but no checkpoint to resume; choose another --workdir")
-        require(earlier or not step, f"{path}: has checkpoints but no config.json; choose another --workdir")
+        workdir.require_resumable(path, earlier, step)
         record = _settle(config, record, earlier if step else None, path, "batch_size" in overridden)
-        require(
-            len(phases) == 1 or record["pretrain_steps"] < config.steps,
-            f"steps={config.steps} leaves none after the {record['pretrain_steps']} of pre-training",
-        )
+        bounds = [0, *([record["pretrain_steps"]] if len(phases) > 1 else []), config.steps]
+        require(bounds[-2] < config.steps, f"steps={config.steps} leaves none after the {bounds[-2]} of pre-training")
         require(step <= config.steps, f"{path}: is already at step {step}, past steps={config.steps}")
 
         if step:
@@ -74,39 +71,25 @@ def train(
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
             workdir.write_record(path, record)
-        size = parameter_overview.count_parameters(
-            {k: x for k, x in state.weights.items() if k.startswith(MODEL + "params")}
-        )
-        hardware = f"{mesh.size} × {jax.devices()[0].device_kind}"
-        log.info(
-            "Training %s (%s parameters) on %s in %s. Data: %s.",
-            config.network,
-            f"{size:,}",
-            hardware,
-            path,
-            data.description,
-        )
+        log.info("Training %s in %s. Data: %s.", _describe(config, state), path, data.description)
 
         results = Results(path, config, recipe.architecture, data, checkpoints, history)
-        bounds = [0, *([record["pretrain_steps"]] if len(phases) > 1 else []), config.steps]
         with catching_signals() as signals:
+            run = functools.partial(run_phase, streams=streams, mesh=mesh, results=results, signals=signals)
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
                 if end > step:
-                    state = run_phase(
-                        phase,
-                        range(first, end),
-                        max(step, first),
-                        state,
-                        streams=streams,
-                        mesh=mesh,
-                        results=results,
-                        signals=signals,
-                    )
+                    state = run(phase, range(first, end), max(step, first), state)
         results.finish(state)
         if score_tests and data.tests:
             results.test(state)
     log.info("Done. The model is %s", path / "model.safetensors")
     return path
+
+
+def _describe(config: ConfigDict, state: State) -> str:
+    parameters = {name: x for name, x in state.weights.items() if name.startswith(MODEL + "params")}
+    hardware = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    return f"{config.network} ({parameter_overview.count_parameters(parameters):,} parameters) on {hardware}"
 
 
 def _settle(

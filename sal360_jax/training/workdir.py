@@ -59,6 +59,13 @@ def read_record(workdir: epath.Path) -> RunRecord | None:
     return record
 
 
+def require_resumable(workdir: epath.Path, earlier: RunRecord | None, step: int) -> None:
+    """A directory holds either no results, or a record and a checkpoint to go on from."""
+    has_model = (workdir / "model.safetensors").exists()
+    require(step or not has_model, f"{workdir}: holds a model but no checkpoint to resume; choose another --workdir")
+    require(earlier or not step, f"{workdir}: has checkpoints but no config.json; choose another --workdir")
+
+
 def write_record(workdir: epath.Path, record: RunRecord) -> None:
     write_whole(workdir / "config.json", json.dumps(record, indent=2).encode())
 
