@@ -60,8 +60,9 @@ class Form:
             with torch.set_grad_enabled(gradients), self.autocast():
                 work()
 
-        with torch.compiler.set_stance("force_eager"):
-            launch()  # Fills the caches of projection grids, so that they are not compiled.
+        if self.form == "compiled":
+            with torch.compiler.set_stance("force_eager"):
+                launch()  # Fills the caches of projection grids, so that they are not compiled.
         run = _as_cuda_graph(launch) if self.form == "graphed" else launch
 
         def call() -> None:

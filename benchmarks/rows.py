@@ -13,7 +13,7 @@ def has_gpu() -> bool:
 
 
 def run_steps() -> int:
-    return 2000 if has_gpu() else 20
+    return 2000 if has_gpu() else 6
 
 
 @dataclasses.dataclass(frozen=True)

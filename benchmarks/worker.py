@@ -26,7 +26,7 @@ def main(name: str, form: str, inputs: str) -> None:
     call()
     first_call = time.perf_counter() - start  # With set-up, where some forms compile.
     times = [_seconds(call)]
-    while sum(times) < 4 or (len(times) < 3 and sum(times) < 15):
+    while sum(times) < 4 or (len(times) < 3 and sum(times) < 8):
         times.append(_seconds(call))
     host = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak = cases.peak_device_bytes() or host * (1 if sys.platform == "darwin" else 1024)
