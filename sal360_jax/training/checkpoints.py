@@ -60,7 +60,8 @@ def _by_path(state: State) -> dict[str, jax.Array]:
 @contextlib.contextmanager
 def _reported(message: str) -> Iterator[None]:
     """Orbax reports a full disk or a damaged file as any of several errors, after logging their tracebacks."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         yield
     except InputError:
