@@ -1,7 +1,10 @@
 """Orbax checkpoints. The step is the whole position of a run, since data order and random draws follow from it."""
 
 import contextlib
+import errno
 import logging
+import os
+import shutil
 from collections.abc import Iterator
 
 import jax
@@ -10,6 +13,7 @@ from etils import epath
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from data_pipeline.errors import InputError, require
+from data_pipeline.files import is_remote
 from sal360_jax.training.recipe import State
 
 FORMAT_VERSION = 1
@@ -36,6 +40,10 @@ class Checkpoints(contextlib.AbstractContextManager):
             state=ocp.args.StandardSave(_by_path(state)), format=ocp.args.JsonSave({"version": FORMAT_VERSION})
         )
         with _reported(f"{self.directory}: could not save step {step}; the last whole checkpoint is kept"):
+            # Checked first, because a write that fails midway floods the terminal from Orbax's threads.
+            needed = 2**21 + 2 * sum(x.nbytes for x in jax.tree.leaves(state))
+            if not is_remote(self.directory) and shutil.disk_usage(self.directory).free < needed:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._manager.save(step, args=items, force=True)
 
     def restore(self, step: int, template: State, mesh: Mesh) -> State:

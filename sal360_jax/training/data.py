@@ -29,7 +29,16 @@ class RunData:
     training: dict[str, Dataset]  # By role.
     validation: Dataset | None
     tests: list[Dataset]
-    description: str
+    is_rendered: bool
+
+    @property
+    def description(self) -> str:
+        if self.is_rendered:
+            return "built-in rendered scenes with simulated gaze"
+        # Folder names only: a model file is often shared, and a whole path says too much about its owner.
+        return "; ".join(
+            f"{role}: {len(d.samples)} pictures of {d.root.resolve().name}" for role, d in self.training.items()
+        )
 
 
 def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
@@ -55,12 +64,7 @@ def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
     for role, dataset in training.items():
         wanted = "flat photographs" if role == "pretrain" else "2:1 panoramas"
         require(dataset.is_flat == (role == "pretrain"), f"{dataset}: data.{role} takes {wanted}, and these are not")
-
-    # Folder names only: a model file is often shared, and a whole path says too much about its owner.
-    sizes = "; ".join(f"{role}: {len(d.samples)} pictures of {d.root.resolve().name}" for role, d in training.items())
-    return RunData(
-        training, validation, tests, "built-in rendered scenes with simulated gaze" if is_rendered else sizes
-    )
+    return RunData(training, validation, tests, is_rendered)
 
 
 def open_tests(config: ConfigDict) -> list[Dataset]:

@@ -1,26 +1,29 @@
 """Spreads a step over all devices: weights are replicated, and the batch is split."""
 
+import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+import orbax.checkpoint as ocp
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from data_pipeline.errors import require
 from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase, State
 
+_PATIENCE_MS = 6 * 3600 * 1000  # Enough to prepare a large dataset. A process that dies is noticed much sooner.
+_barrier_numbers = itertools.count()
+
 
 def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-def wait_for_all(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+def wait_for_all() -> None:
+    """Follows work whose length differs between hosts, since collectives give up on a peer that is 30 s late."""
+    ocp.multihost.get_barrier_sync_fn()(key=f"sal360-{next(_barrier_numbers)}", timeout_ms=_PATIENCE_MS)
 
 
 def make_mesh() -> Mesh:
@@ -56,7 +59,7 @@ def shard(local: Any, mesh: Mesh) -> Any:
     return jax.make_array_from_process_local_data(NamedSharding(mesh, PartitionSpec(AXIS)), local)
 
 
-def parallel_step(phase: Phase, mesh: Mesh | AbstractMesh) -> Callable[..., tuple[State, Metrics, Array]]:
+def parallel_step(phase: Phase, mesh: Mesh | AbstractMesh) -> jax.stages.Wrapped:
     """The phase's step, which also tells every process the highest signal that any has caught."""
 
     def step(state: State, batch: Batch, clock: Clock, signals: Array) -> tuple[State, Metrics, Array]:

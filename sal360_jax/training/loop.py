@@ -52,7 +52,6 @@ def run_phase(
 ) -> State:
     """Takes the steps of `span`, counted over the whole run, from `start` on."""
     config = results.config
-    step_function = devices.parallel_step(phase, mesh)
     loader = batches(
         {role: streams[role] for role in phase.sources},
         seed=config.seed,
@@ -68,6 +67,9 @@ def run_phase(
             clock = devices.replicate(Clock(*np.array([step - 1 - span.start, len(span)], np.float32)), mesh)
             flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
             batch, flags = devices.shard((batch, flags), mesh)
+            if step == start + 1:
+                step_function = devices.parallel_step(phase, mesh).lower(state, batch, clock, flags).compile()
+                devices.wait_for_all()
             state, *outcome = step_function(state, batch, clock, flags)
             unread.append((step, outcome))
 

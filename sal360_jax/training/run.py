@@ -39,10 +39,11 @@ def train(
     runtime.configure_jax()
     data = open_data(config, RECIPES[config.network])
     start_model = _adopt_architecture(config, overridden) if config.init_from else None
-    recipe = RECIPES[config.network](config, data.training.keys())
+    recipe = RECIPES[config.network](config, set(data.training))
     phases, mesh = recipe.phases(), devices.make_mesh()
     sources = {role: source for phase in phases for role, source in phase.sources.items()}
     for role in data.training.keys() - sources.keys():
+        del data.training[role]
         log.info("This recipe makes no use of the %s data.", role)
     streams = make_streams(data, sources)
 
@@ -52,7 +53,7 @@ def train(
     with contextlib.ExitStack() as stack:
         if devices.is_primary():
             stack.enter_context(workdir.claim(path))
-        devices.wait_for_all("claimed")
+        devices.wait_for_all()
         earlier = workdir.read_record(path)
         checkpoints = stack.enter_context(Checkpoints(path / "checkpoints"))
         step = checkpoints.latest_step()
@@ -67,7 +68,7 @@ def train(
             state = checkpoints.restore(step, jax.eval_shape(recipe.initial_state, jax.random.key(0)), mesh)
         else:
             state = devices.replicate(_first_state(recipe, start_model), mesh)
-        devices.wait_for_all("read")
+        devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
             workdir.write_record(path, record)

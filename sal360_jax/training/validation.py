@@ -9,6 +9,7 @@ from sal360_jax.evaluation.evaluator import Scores, choose_protocol, mean_scores
 from sal360_jax.evaluation.protocols import METRICS
 from sal360_jax.inference.map_files import encode_picture
 from sal360_jax.inference.predictor import Predictor
+from sal360_jax.training.devices import wait_for_all
 
 SHOWN_IMAGES = 4
 
@@ -24,6 +25,7 @@ def validate(predictor: Predictor, dataset: Dataset) -> tuple[Scores, bytes]:
         if row < SHOWN_IMAGES:
             strips.append(np.hstack(case.panels()))
     if jax.process_count() > 1:
+        wait_for_all()
         table = multihost_utils.process_allgather(table, tiled=True)
     images = [
         {metric: value for metric, value in zip(METRICS, row, strict=True) if not np.isnan(value)} for row in table
