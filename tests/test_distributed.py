@@ -115,7 +115,7 @@ def test_full_size_steps_lower_for_32_tpu_devices(network, roles, monkeypatch):
     for phase in recipe.phases():
         batch, signals = abstract((random_batch(phase, 1), np.int32([0])), AXIS)
         text = (
-            parallel_step(phase, mesh).trace(state, batch, clock, signals).lower(lowering_platforms=["tpu"]).as_text()
+            parallel_step(phase, mesh).trace(state, batch, clock, signals).lower(lowering_platforms=("tpu",)).as_text()
         )
         assert "num_partitions = 32" in text and "all_reduce" in text and "bf16" in text
 
