@@ -1,6 +1,5 @@
 """Inputs that all sides share."""
 
-import contextlib
 import subprocess
 import sys
 import tempfile
@@ -20,8 +19,7 @@ def write_inputs(folder: Path) -> None:
 
     for part in ("train", "unlabelled"):
         write_scenes(folder / part, part, 16)
-    with contextlib.redirect_stdout(sys.stderr):
-        main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
+    main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
     (folder / "8k").mkdir()
     large = np.asarray(Image.open(folder / "train/images/train_000.jpg").resize((8192, 4096)))
     Image.fromarray(np.minimum(large, 239) + pixels(4096, 8192, 1) // 16).save(folder / "8k.jpg", quality=90)
@@ -41,3 +39,7 @@ def command(*arguments: str) -> Call:
             subprocess.run([sys.executable, *(text.replace("{out}", out) for text in arguments)], check=True)
 
     return call
+
+
+if __name__ == "__main__":
+    write_inputs(Path(sys.argv[1]))

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.inputs import write_inputs
 from benchmarks.rows import ROWS, Row, has_gpu
 
 Result = dict[str, float]
@@ -25,7 +24,8 @@ def main() -> None:
     print("| Row | Ours | Eager | Best baseline | Speed-up over best | First call: ours, best | Peak GB: ours, best |")
     print("|---|---|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        write_inputs(Path(folder))
+        # In a process of its own, because children inherit their parent's peak memory.
+        subprocess.run([sys.executable, "-m", "benchmarks.inputs", folder], stdout=sys.stderr, check=True)
         for name in arguments.rows or ROWS:
             forms = [form for form in ("ours", *ROWS[name].baselines(has_gpu())) if form not in arguments.skip]
             results = {form: result for form in forms if (result := _measure(name, form, Path(folder)))}
