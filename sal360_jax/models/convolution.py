@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sal360_jax.models import winograd
+from sal360_jax.models import row_winograd, winograd
 
 Features = Float[Array, "b h w c"]
 Kernel = Float[Array, "k k c o"]
@@ -18,22 +18,55 @@ def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wra
     if kernel.ndim == 3:
         return winograd.winograd_conv(x, kernel, wrap=wrap)
     if kernel.shape[0] == 1:
-        return x[:, ::stride, ::stride] @ kernel[0, 0]
-    if kernel.shape[0] == 3 and stride == 1 and (dilation > 1 or jax.default_backend() == "cpu"):
+        return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
+    if kernel.shape[0] == 3 and stride == 1 and (dilation > 1 or _on_cpu()):
         return _conv_3x3(x, kernel, dilation, wrap)
     return plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap)
 
 
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _pointwise(x: Features, matrix: Float[Array, "c o"]) -> Features:
+    if not _on_cpu():
+        return x @ matrix
+    # With a single axis of pixels, the weight gradient needs no transposed copy.
+    return (jax.lax.collapse(x, 0, 3) @ matrix).reshape(*x.shape[:3], -1)
+
+
+def spatial_mean(x: Features) -> Float[Array, "b 1 1 c"]:
+    if not _on_cpu():
+        return x.mean(axis=(1, 2), keepdims=True)
+    # Adding the rows by a matrix product is ten times faster than XLA's reduction.
+    batch, height, width, channels = x.shape
+    row = jnp.ones((batch, 1, height), x.dtype) @ jax.lax.collapse(x, 2)
+    return row.reshape(batch, 1, width, channels).mean(axis=2, keepdims=True) / height
+
+
 def suits_winograd(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> bool:
     """Whether `conv` is faster with `winograd.transform_kernel(kernel)`. Few channels do not repay it."""
-    fits = (len(kernel), stride, dilation) == (3, 1, 1) and x.shape[1] % winograd.TILE == x.shape[
-        2
-    ] % winograd.TILE == 0
-    return fits and min(kernel.shape[2:]) >= 128 and x.dtype == jnp.float32 and jax.default_backend() == "cpu"
+    fits = (len(kernel), stride, dilation) == (3, 1, 1) and not any(side % winograd.TILE for side in x.shape[1:3])
+    return fits and min(kernel.shape[2:]) >= 128 and x.dtype == jnp.float32 and _on_cpu()
 
 
 def _repays_transforming_the_kernel(x: Features, kernel: Kernel, dilation: int) -> bool:
     return suits_winograd(x, kernel, dilation=dilation) and x.size // x.shape[-1] > 512
+
+
+def _suits_row_winograd(x: Features, kernel: Kernel, dilation: int) -> bool:
+    """Not for small maps, thin layers, or a dilation whose tiles would be over a quarter padding."""
+    batch, height, width, _ = x.shape
+    padded = (height + -height % (winograd.TILE * dilation)) * (width + dilation)
+    repays = batch * height * width >= 2048 and min(kernel.shape[2:]) > 16 and 0.75 * padded <= height * width
+    return repays and x.dtype == jnp.float32 and _on_cpu()
+
+
+def _grey_conv(x: Features, kernel: Kernel) -> Features:
+    """Reads the channels as columns of a grey picture. For RGB on a CPU, this is up to nine times faster."""
+    batch, height, _, channels = x.shape
+    picture, wide_kernel = x.reshape(batch, height, -1, 1), kernel.reshape(3, 3 * channels, 1, -1)
+    return row_winograd.convolve(picture, wide_kernel, (1, channels), [(1, 1), (channels, channels)])
 
 
 def plain_conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
@@ -58,6 +91,10 @@ def pad_axis(x: Features, axis: int, amount: int, *, wrap: bool = False) -> Feat
 def _forward(x: Features, kernel: Kernel, dilation: int, wrap: bool) -> Features:
     if _repays_transforming_the_kernel(x, kernel, dilation):
         return winograd.winograd_conv(x, winograd.transform_kernel(kernel), wrap=wrap)
+    if _suits_row_winograd(x, kernel, dilation):
+        return row_winograd.row_winograd_conv(x, kernel, dilation, wrap)
+    if x.shape[-1] == 3 and dilation == 1 and not wrap and _on_cpu():
+        return _grey_conv(x, kernel)
     # Taps that fall wholly on the padding add nothing.
     if dilation >= x.shape[1]:
         kernel = kernel[1:2]
@@ -79,6 +116,8 @@ def _backward(dilation: int, wrap: bool, saved: tuple[Features, Kernel], gradien
     input_gradient = _forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3), dilation, wrap)
     if _repays_transforming_the_kernel(x, kernel, dilation):
         return input_gradient, jax.vjp(lambda weights: _forward(x, weights, dilation, wrap), kernel)[1](gradient)[0]
+    if _suits_row_winograd(x, kernel, dilation):
+        return input_gradient, row_winograd.kernel_gradient(x, gradient, dilation, wrap)
     # XLA's own weight gradient is several times slower than the forward pass on CPU, and far slower on GPU when
     # dilated. Three sideways shifts of the input against three vertical shifts of the gradient give all nine taps
     # in one matrix product.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 TILE = 4
-_INPUT = np.array(
+INPUT = np.array(
     [
         [4, 0, -5, 0, 1, 0],
         [0, -4, -4, 1, 1, 0],
@@ -19,8 +19,8 @@ _INPUT = np.array(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
 
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
@@ -29,7 +29,7 @@ def _transform(matrix: np.ndarray, x: Array) -> Array:
 
 
 def transform_kernel(kernel: Float[Array, "3 3 c o"]) -> Float[Array, "36 c o"]:
-    return _transform(_KERNEL, jax.lax.collapse(kernel, 0, 2))
+    return _transform(KERNEL, jax.lax.collapse(kernel, 0, 2))
 
 
 def _patches(x: Float[Array, "b h w c"], wrap: bool) -> Float[Array, "36 tiles c"]:
@@ -47,6 +47,6 @@ def _patches(x: Float[Array, "b h w c"], wrap: bool) -> Float[Array, "36 tiles c
 
 def winograd_conv(x: Float[Array, "b h w c"], kernel: Float[Array, "36 c o"], *, wrap: bool) -> Float[Array, "b h w o"]:
     batch, height, width, _ = x.shape
-    tiles = _transform(_OUTPUT, _transform(_INPUT, _patches(x, wrap)) @ kernel)
+    tiles = _transform(OUTPUT, _transform(INPUT, _patches(x, wrap)) @ kernel)
     tiles = tiles.reshape(TILE, TILE, batch, height // TILE, width // TILE, -1)
     return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(batch, height, width, -1)

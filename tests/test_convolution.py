@@ -1,0 +1,57 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from sal360_jax.models import convolution
+from sal360_jax.models.convolution import conv, spatial_mean, suits_winograd
+
+
+def obvious_conv(x, kernel, *, stride=1, dilation=1, wrap=False):
+    (height, width), margin = x.shape[1:3], dilation * (len(kernel) // 2)
+    x = jnp.pad(x, [(0, 0), (0, 0), (margin, margin), (0, 0)], "wrap" if wrap else "constant")
+    x = jnp.pad(x, [(0, 0), (margin, margin), (0, 0), (0, 0)])
+    taps = np.ndindex(kernel.shape[:2])
+    y = sum(x[:, i * dilation :, j * dilation :][:, :height, :width] @ kernel[i, j] for i, j in taps)
+    return y[:, ::stride, ::stride]
+
+
+def layer(*shape, size=3):
+    random, channels = np.random.default_rng(0), shape[-1]
+    return (random.normal(size=each).astype("f") for each in (shape, (size, size, channels, channels + 2)))
+
+
+def assert_equals_the_obvious_form(x, kernel, **options):
+    def results(function, x, kernel):
+        y, backward = jax.vjp(lambda x, kernel: function(x, kernel, **options), x, kernel)
+        return y, *backward(np.random.default_rng(1).normal(size=y.shape).astype("f"))
+
+    both = [jax.jit(results, static_argnums=0)(function, x, kernel) for function in (conv, obvious_conv)]
+    for ours, plain in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=3e-5 * np.abs(plain).max())
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("dilation, channels", [(1, 3), (3, 3), (8, 3), (18, 3), (1, 128)])
+def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, channels, wrap):
+    x, kernel = layer(6, 8, 12, channels)
+    assert suits_winograd(x, kernel, dilation=dilation) == (channels == 128)
+    assert_equals_the_obvious_form(x, kernel, dilation=dilation, wrap=wrap)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("height, dilation", [(24, 1), (23, 3), (24, 6)])
+def test_winograd_on_rows_equals_the_obvious_form(height, dilation, wrap):
+    x, kernel = layer(2, height, 45, 17)
+    assert convolution._suits_row_winograd(x, kernel, dilation)
+    assert_equals_the_obvious_form(x, kernel, dilation=dilation, wrap=wrap)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_pointwise_convolution_equals_the_obvious_form(stride):
+    assert_equals_the_obvious_form(*layer(2, 5, 6, 4, size=1), stride=stride)
+
+
+def test_spatial_mean_is_the_mean():
+    x, _ = layer(2, 5, 6, 4)
+    np.testing.assert_allclose(spatial_mean(x), x.mean(axis=(1, 2), keepdims=True), atol=1e-6)
