@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from sal360_jax.models import row_winograd, winograd
@@ -15,13 +16,22 @@ Kernel = Float[Array, "k k c o"]
 def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
     """Pads with zeros, or across the left and right edges if `wrap`. Computes in the type of `x`."""
     kernel = kernel.astype(x.dtype)
-    if kernel.ndim == 3:
-        return winograd.winograd_conv(x, kernel, wrap=wrap)
-    if kernel.shape[0] == 1:
+    if len(kernel) == 1:
         return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
-    if kernel.shape[0] == 3 and stride == 1 and (dilation > 1 or _on_cpu()):
-        return _conv_3x3(x, kernel, dilation, wrap)
-    return plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap)
+    x = _stored(x)
+    if kernel.ndim == 3:
+        return _stored(winograd.winograd_conv(x, kernel, wrap=wrap))
+    if len(kernel) == 3 and stride == 1 and (dilation > 1 or _on_cpu()):
+        return _stored(_conv_3x3(x, kernel, dilation, wrap))
+    return _stored(plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap))
+
+
+def _stored(x: Features) -> Features:
+    """The identity. On a CPU, it stops XLA from recomputing `x`, or its gradient, in every pass that reads it."""
+    if not _on_cpu() or x.shape[2] < 2:
+        return x
+    # JAX 0.10 drops an `optimization_barrier` before it fuses, but runs a scatter on its own, and in place.
+    return jnp.asarray(x).at[0, 0, np.array([0, -1])].multiply(1, unique_indices=True)
 
 
 def _on_cpu() -> bool:

@@ -32,17 +32,9 @@ def _weighted_sum(weights: Float[np.ndarray, " n"], rows: Sequence[Rows]) -> Row
     return functools.reduce(jnp.add, [float(weight) * row for weight, row in zip(weights, rows, strict=True) if weight])
 
 
-def _stored(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
-    """The identity, which stops XLA from recomputing `x` for each row that reads it.
-
-    JAX 0.10 drops an `optimization_barrier` before it fuses, but it runs a scatter on its own, and in place.
-    """
-    return x.at[0, 0, np.array([0, x.shape[2] - 1])].multiply(1, unique_indices=True)
-
-
 def _tile_rows(x: Float[Array, "b h w c"], dilation: int) -> tuple[Rows, ...]:
     batch, height, width, channels = x.shape
-    x = _stored(_pad(x, 1, 0, -height % (TILE * dilation)))
+    x = _pad(x, 1, 0, -height % (TILE * dilation))
     return jnp.unstack(x.reshape(batch, -1, TILE, dilation, width * channels), axis=2)
 
 
@@ -70,7 +62,7 @@ def row_winograd_conv(
         y = convolve(line[None, None], taps[None], (1, 1), "SAME", rhs_dilation=(1, dilation))
         y = y.reshape(batch, -1, 1, dilation, start + width + dilation, y.shape[-1])
         terms.append(y[..., start : start + width, :] * weights[:, None, None, None])
-    return _stored(functools.reduce(jnp.add, terms).reshape(batch, -1, width, kernel.shape[-1])[:, :height])
+    return functools.reduce(jnp.add, terms).reshape(batch, -1, width, kernel.shape[-1])[:, :height]
 
 
 @functools.partial(jax.jit, static_argnames=("dilation", "wrap"))
