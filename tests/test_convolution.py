@@ -52,6 +52,11 @@ def test_pointwise_convolution_equals_the_obvious_form(stride):
     assert_equals_the_obvious_form(*layer(2, 5, 6, 4, size=1), stride=stride)
 
 
+@pytest.mark.parametrize("size, channels, wrap", [(7, 3, False), (7, 3, True), (3, 17, False), (3, 17, True)])
+def test_strided_convolution_equals_the_obvious_form(size, channels, wrap):
+    assert_equals_the_obvious_form(*layer(2, 9, 12, channels, size=size), stride=2, wrap=wrap)
+
+
 def test_spatial_mean_is_the_mean():
     x, _ = layer(2, 5, 6, 4)
     np.testing.assert_allclose(spatial_mean(x), x.mean(axis=(1, 2), keepdims=True), atol=1e-6)

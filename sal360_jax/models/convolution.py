@@ -23,6 +23,8 @@ def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wra
         return _stored(winograd.winograd_conv(x, kernel, wrap=wrap))
     if len(kernel) == 3 and stride == 1 and (dilation > 1 or _on_cpu()):
         return _stored(_conv_3x3(x, kernel, dilation, wrap))
+    if stride > 1 and dilation == 1 and x.shape[-1] <= 64 and x.dtype == jnp.float32 and _on_cpu():
+        return _stored(_strided_conv(x, kernel, stride, wrap))
     return _stored(plain_conv(x, kernel, stride=stride, dilation=dilation, wrap=wrap))
 
 
@@ -137,3 +139,30 @@ def _backward(dilation: int, wrap: bool, saved: tuple[Features, Kernel], gradien
 
 _conv_3x3 = functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))(_forward)
 _conv_3x3.defvjp(lambda x, kernel, *options: (_forward(x, kernel, *options), (x, kernel)), _backward)
+
+
+def _strided_forward(x: Features, kernel: Kernel, stride: int, wrap: bool) -> Features:
+    return plain_conv(x, kernel, stride=stride, wrap=wrap)
+
+
+def _strided_backward(
+    stride: int, wrap: bool, saved: tuple[Features, Kernel], gradient: Features
+) -> tuple[Features, Kernel]:
+    """XLA's own weight gradient transposes the whole batch. One grey picture at a time stays in a CPU's cache."""
+    x, kernel = saved
+    size, channels = len(kernel), x.shape[-1]
+    height, width = (stride * (side - 1) + size for side in gradient.shape[1:3])
+
+    def of_one(pair: tuple[Float[Array, "h w c"], Float[Array, "rows columns o"]]) -> Float[Array, "1 k k*c o"]:
+        padded = pad_axis(pad_axis(pair[0][None], 1, size // 2), 2, size // 2, wrap=wrap)
+        picture, steps = padded[:, :height, :width].reshape(1, height, -1, 1), (stride, stride * channels)
+        return row_winograd.convolve(picture, pair[1][:, :, None], (1, 1), "VALID", rhs_dilation=steps)
+
+    (input_gradient,) = jax.vjp(lambda x: _strided_forward(x, kernel, stride, wrap), x)[1](gradient)
+    return input_gradient, jax.lax.map(of_one, (x, gradient)).sum(axis=0).reshape(kernel.shape)
+
+
+_strided_conv = functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))(_strided_forward)
+_strided_conv.defvjp(
+    lambda x, kernel, *options: (_strided_forward(x, kernel, *options), (x, kernel)), _strided_backward
+)
