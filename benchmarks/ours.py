@@ -18,6 +18,7 @@ from sal360_jax.inference.networks import MRGANPredictor, VFNetPredictor
 from sal360_jax.training import devices
 from sal360_jax.training.config import load_config
 from sal360_jax.training.mrgan360_recipe import MRGANRecipe
+from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import MODEL, Clock, Recipe, State
 from sal360_jax.training.vfnet_recipe import VFNetRecipe
 
@@ -30,7 +31,7 @@ def _recipe(network: str) -> Recipe:
 
 
 def _state(recipe: Recipe) -> State:
-    return jax.jit(recipe.initial_state)(jax.random.key(0))
+    return jax.device_get(jax.jit(recipe.initial_state)(jax.random.key(0)))
 
 
 def _model(network: str) -> SavedModel:
@@ -56,7 +57,7 @@ def _step(network: str) -> Call:
         }
         for role, source in phase.sources.items()
     }
-    state, clock = devices.replicate((_state(recipe), Clock(*np.array([0, 100], np.float32))), mesh)
+    state, clock = devices.replicate((pack(_state(recipe)), Clock(*np.array([0, 100], np.float32))), mesh)
     batch, signals = devices.shard((records, np.zeros(1, np.int32)), mesh)
     step = devices.parallel_step(phase, mesh)
 

@@ -3,7 +3,7 @@
 eager     float32, as most researchers run it
 tuned     channels-last, BatchNorm folded at inference, and bfloat16 on a GPU
 graphed   tuned, replayed as a CUDA graph
-compiled  tuned, under torch.compile, with frozen weights at inference and CUDA graphs on a GPU
+compiled  tuned, under torch.compile, with frozen weights at inference, and replayed as a CUDA graph on a GPU
 """
 
 import dataclasses
@@ -52,10 +52,10 @@ class Form:
                 layer.conv, layer.norm = nn.utils.fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()  # type: ignore[arg-type]
         module = self.place(module)
         if self.form == "compiled":
-            module.compile(options={"freezing": True, "triton.cudagraphs": DEVICE == "cuda"})
+            module.compile(options={"freezing": True})
         return module
 
-    def timed(self, work: Callable[[], Any], *, gradients: bool = False) -> Call:
+    def launcher(self, work: Callable[[], Any], *, gradients: bool) -> Call:
         def launch() -> None:
             with torch.set_grad_enabled(gradients), self.autocast():
                 work()
@@ -63,7 +63,11 @@ class Form:
         if self.form == "compiled":
             with torch.compiler.set_stance("force_eager"):
                 launch()  # Fills the caches of projection grids, so that they are not compiled.
-        run = _as_cuda_graph(launch) if self.form == "graphed" else launch
+        is_graphed = self.form in ("graphed", "compiled") and DEVICE == "cuda"
+        return _as_cuda_graph(launch) if is_graphed else launch
+
+    def timed(self, work: Callable[[], Any], *, gradients: bool = False) -> Call:
+        run = self.launcher(work, gradients=gradients)
 
         def call() -> None:
             run()

@@ -53,11 +53,15 @@ def train(form: Form, folder: Path, out: Path, steps: str) -> None:
         for parts in zip(*map(_labelled, (folder / "train/images").iterdir()), strict=True)
     ]
     unlabelled = torch.stack([_read(path) for path in (folder / "unlabelled/images").iterdir()]).to(DEVICE)
-    for _ in range(int(steps)):
-        chosen = torch.randperm(len(unlabelled))[:4]
+
+    def step() -> None:
+        chosen = torch.randint(len(unlabelled), (4,), device=DEVICE)
         images, density, fixated = (part[chosen] for part in labelled)
-        with form.autocast():
-            trainer.step((form.place(images), density, fixated), form.place(unlabelled[chosen]), 1.0)
+        trainer.step((form.place(images), density, fixated), form.place(unlabelled[chosen]), 1.0)
+
+    launch = form.launcher(step, gradients=True)
+    for _ in range(int(steps)):
+        launch()
     torch.save([part.state_dict() for part in (trainer.model, trainer.auxiliary, trainer.optimizer)], out / "last.pt")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 Call = Callable[[], Any]  # Does the work once, and waits for it.
+READY = "ready"
 
 
 def has_gpu() -> bool:
@@ -21,10 +22,18 @@ class Row:
     title: str
     case: str
     arguments: tuple[Any, ...] = ()
-    forms: tuple[str, ...] | None = None  # None stands for all of PyTorch's.
+    forms: tuple[str, ...] = ("eager", "tuned", "graphed", "compiled")
+
+    @property
+    def reads_files(self) -> bool:
+        return self.case in ("training_run", "files_to_maps")
+
+    @property
+    def trains(self) -> bool:
+        return self.case in ("vfnet_step", "mrgan_step", "training_run")
 
     def baselines(self, gpu: bool) -> tuple[str, ...]:
-        return ("eager", "tuned", *["graphed"] * gpu, "compiled") if self.forms is None else self.forms
+        return tuple(form for form in self.forms if gpu or form != "graphed")
 
 
 ROWS = {
@@ -37,7 +46,9 @@ ROWS = {
     "mrgan_forward_18": Row("MRGAN360 forward, 18 views", "mrgan_forward", (18,)),
     "dense_projection": Row("MRGAN360 dense projection, 18 views", "dense_projection"),
     "training_run": Row(
-        f"VFNet run of {run_steps()} steps from files, whole command", "training_run", forms=("eager", "tuned")
+        f"VFNet run of {run_steps()} steps from files, whole command",
+        "training_run",
+        forms=("eager", "tuned", "graphed"),
     ),
     "files_to_maps": Row("40 8K JPEGs to maps, whole command", "files_to_maps", forms=("eager", "tuned")),
     "e2c": Row("E2C, 2048×1024", "e2c", forms=("py360convert",)),

@@ -1,8 +1,7 @@
 """Times every row in every form, each in a process of its own, and prints a Markdown table."""
 
 import argparse
-import json
-import os
+import concurrent.futures
 import subprocess
 import sys
 import tempfile
@@ -10,38 +9,33 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.rows import ROWS, Row, has_gpu
-
-Result = dict[str, float]
+from benchmarks.turns import Result, Turns
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
     parser.add_argument("--skip", nargs="*", default=[], metavar="FORM", help="forms to leave out, such as compiled")
+    parser.add_argument("--jobs", type=int, default=1, help="how many forms compile at once; each is timed alone")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such rows: {', '.join(unknown)}")
+    names, turns = arguments.rows or list(ROWS), Turns()
     print("| Row | Ours | Eager | Best baseline | Speed-up over best | First call: ours, best | Peak GB: ours, best |")
     print("|---|---|---|---|---|---|---|", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        # In a process of its own, because children inherit their parent's peak memory.
-        subprocess.run([sys.executable, "-m", "benchmarks.inputs", folder], stdout=sys.stderr, check=True)
-        for name in arguments.rows or ROWS:
-            forms = [form for form in ("ours", *ROWS[name].baselines(has_gpu())) if form not in arguments.skip]
-            results = {form: result for form in forms if (result := _measure(name, form, Path(folder)))}
-            print(_line(ROWS[name], results), flush=True)
-
-
-def _measure(row: str, form: str, inputs: Path) -> Result | None:
-    with tempfile.TemporaryDirectory() as cache:  # Empty caches make the first call a cold one on both sides.
-        caches = {
-            name: f"{cache}/{name}" for name in ("SAL360_CACHE", "JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+    with tempfile.TemporaryDirectory() as folder, concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
+        if any(ROWS[name].reads_files for name in names):
+            # In a process of its own, because children inherit their parent's peak memory.
+            subprocess.run([sys.executable, "-m", "benchmarks.inputs", folder], stdout=sys.stderr, check=True)
+        forms = {
+            name: [f for f in ("ours", *ROWS[name].baselines(has_gpu())) if f not in arguments.skip] for name in names
         }
-        command = [sys.executable, "-m", "benchmarks.worker", row, form, str(inputs)]
-        done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
-    outcome = done.stderr[-2000:] if done.returncode else done.stdout.splitlines()[-1]
-    print(f"{row}, {form}: {'failed: ' * bool(done.returncode)}{outcome}", file=sys.stderr, flush=True)
-    return None if done.returncode else json.loads(outcome)
+        # The slowest to compile start first.
+        order = sorted(((n, f) for n in names for f in forms[n]), key=lambda job: job[1] not in ("ours", "compiled"))
+        jobs = {job: pool.submit(turns.measure, *job, Path(folder)) for job in order}
+        for name in names:
+            results = {form: result for form in forms[name] if (result := jobs[name, form].result())}
+            print(_line(ROWS[name], results), flush=True)
 
 
 def _line(row: Row, results: Mapping[str, Result]) -> str:

@@ -1,4 +1,4 @@
-"""Times one row in one form, and prints the result as JSON."""
+"""Times one row in one form. It prints READY after the first call, waits for a line, and prints the result as JSON."""
 
 import importlib
 import json
@@ -8,7 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.rows import ROWS, Call
+from benchmarks.rows import READY, ROWS, Call, has_gpu
+from sal360_jax.huge_pages import restart_with_huge_pages
 
 
 def _seconds(call: Call) -> float:
@@ -19,18 +20,24 @@ def _seconds(call: Call) -> float:
 
 def main(name: str, form: str, inputs: str) -> None:
     row = ROWS[name]
+    if row.trains and form != "eager":
+        restart_with_huge_pages()  # As `sal360 train` does. PyTorch gains from it too.
     side = importlib.import_module("benchmarks." + {"ours": "ours", "py360convert": "others"}.get(form, "pytorch"))
     cases = side.Cases(form, Path(inputs))
     start = time.perf_counter()
     call = getattr(cases, row.case)(*row.arguments)
     call()
     first_call = time.perf_counter() - start  # With set-up, where some forms compile.
-    times = [_seconds(call)]
-    while sum(times) < 4 or (len(times) < 3 and sum(times) < 8):
+    print(READY, flush=True)
+    input()
+    times, budget = [_seconds(call)], 0.5 if has_gpu() else 4
+    while sum(times) < budget or (len(times) < 3 and sum(times) < 8):
         times.append(_seconds(call))
     host = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak = cases.peak_device_bytes() or host * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": statistics.median(times), "first_call": first_call, "peak_gb": peak / 1e9}))
+    print(
+        json.dumps({"seconds": statistics.median(times), "first_call": first_call, "peak_gb": peak / 1e9}), flush=True
+    )
 
 
 if __name__ == "__main__":
