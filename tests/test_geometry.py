@@ -7,7 +7,7 @@ from equilib import equi2cube
 from helpers import correlation, degrees_between, direction, smooth_picture, sphere_directions
 
 from sal360_jax import c2e, e2c
-from sal360_jax.geometry import sampling, sphere
+from sal360_jax.geometry import sampling, sparse, sphere
 from sal360_jax.geometry.density import flat_density, sphere_density
 from sal360_jax.geometry.views import cube_rotations, perspective_view, points_in_view, view_rotations
 
@@ -60,15 +60,17 @@ def test_projections_take_batches_and_bytes():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_gathered_gradient_equals_the_scattered_one(seed):
+def test_fixed_sampling_and_its_gradient_equal_map_coordinates(seed):
     random = np.random.default_rng(seed)
-    image, weights = random.normal(size=(2, 9, 11, 3)), random.normal(size=(2, 200, 3))
+    image, weights = random.random((2, 9 * 11, 3), "f"), random.random((2, 200, 3), "f")
     rows, columns = 8 * random.uniform(size=200) ** 4, 10 * random.uniform(size=200).round(1)
-    fixed, moving = (
-        jax.grad(lambda x, r=r: (sampling.sample(x, r, columns) * weights).sum())(image)
-        for r in (rows, jnp.array(rows))
-    )
-    np.testing.assert_allclose(fixed, moving, atol=1e-4)
+    whole = sparse.selection(np.arange(99), 99)
+
+    def outcome(rows):
+        values, backward = jax.vjp(lambda x: sampling.sample(x, whole, 11, rows, columns), image)
+        return np.concatenate([values, *backward(weights)], axis=1)
+
+    np.testing.assert_allclose(outcome(rows), outcome(jnp.array(rows)), atol=1e-4)
 
 
 @pytest.mark.parametrize("views", [6, 18, 54, 486])

@@ -6,12 +6,13 @@ Faces are Front, Right, Back, Left, Up, Down, seen from inside. Up has Back at i
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Float
 
 from sal360_jax.geometry import sphere
-from sal360_jax.geometry.sampling import as_float, sample, sample_panorama
+from sal360_jax.geometry.sampling import bilinear_matrix, sample, sample_panorama
+from sal360_jax.geometry.sparse import selection
 from sal360_jax.geometry.sphere import AnyArray
 
 FACE_ROTATIONS = np.round([sphere.rotation(*gaze) for gaze in [(0, 0), (90, 0), (180, 0), (-90, 0), (0, 90), (0, -90)]])
@@ -35,29 +36,32 @@ def c2e(
     directions = sphere.panorama_directions(sphere.pixel_points(height, 2 * height))
     if turn is not None:
         directions = sphere.rotate(turn.T, directions)
-    return _sample_faces(_with_borders(as_float(faces)), directions, border=1)
+    *batch, _, rows, columns, channels = faces.shape
+    places = _places_on_faces(directions, (rows, columns), border=1)
+    return sample(faces.reshape(*batch, -1, channels), _with_borders(rows, columns), columns + 2, *places)
 
 
 def _face_directions(points: Float[np.ndarray, "a b 2"]) -> Float[np.ndarray, "6 a b 3"]:
     return sphere.rotate(FACE_ROTATIONS[:, None, None], sphere.view_directions(points))
 
 
-def _sample_faces(faces: Float[Array, "*batch 6 n m c"], directions: Float[AnyArray, "... 3"], *, border: int) -> Array:
+def _places_on_faces(directions: Float[AnyArray, "... 3"], shape: tuple[int, int], *, border: int) -> list[AnyArray]:
+    """The rows and columns at which rays meet faces of this shape, each with a border, stacked vertically."""
     xp = directions.__array_namespace__()
-    *batch, _, height, width, channels = faces.shape
     face = xp.argmax((directions[..., None, :] * FACE_ROTATIONS[:, :, 2]).sum(axis=-1), axis=-1)
     points = sphere.view_points(sphere.rotate(xp.asarray(FACE_ROTATIONS.mT)[face], directions))
-    rows = xp.clip(points[..., 1] * (height - 2 * border) + border - 0.5, 0, height - 1)
-    columns = xp.clip(points[..., 0] * (width - 2 * border) + border - 0.5, 0, width - 1)
-    return sample(faces.reshape(*batch, 6 * height, width, channels), face * height + rows, columns)
+    rows, columns = (
+        xp.clip(points[..., axis] * size + border - 0.5, 0, size + 2 * border - 1)
+        for axis, size in zip((1, 0), shape, strict=True)
+    )
+    return [face * (shape[0] + 2 * border) + rows, columns]
 
 
-def _with_borders(faces: Float[Array, "... 6 n m c"]) -> Float[Array, "... 6 n+2 m+2 c"]:
-    """Adds a pixel from the neighbouring faces all round, so that interpolation crosses the cube's edges."""
-    height, width = faces.shape[-3:-1]
+def _with_borders(height: int, width: int) -> scipy.sparse.csr_array:
+    """The matrix that adds a pixel from the neighbouring faces all round, so that interpolation crosses the edges."""
     points = (sphere.pixel_points(height + 2, width + 2) * (width + 2, height + 2) - 1) / (width, height)
-    ring = np.concatenate([points[0], points[-1], points[1:-1, 0], points[1:-1, -1]])
-    values = _sample_faces(faces, _face_directions(ring[None])[:, 0], border=0)
-    top, bottom, left, right = jnp.split(values, np.cumsum([width + 2, width + 2, height]), axis=-2)
-    middle = jnp.concatenate([left[..., None, :], faces, right[..., None, :]], axis=-2)
-    return jnp.concatenate([top[..., None, :, :], middle, bottom[..., None, :, :]], axis=-3)
+    on_ring = np.pad(np.zeros((height, width), bool), 1, constant_values=True)
+    rows, columns = _places_on_faces(_face_directions(points[on_ring][None]), (height, width), border=0)
+    inside = np.arange(6 * height * width)
+    parts = scipy.sparse.vstack([selection(inside, inside.size), bilinear_matrix(rows, columns, 6 * height, width)])
+    return parts[np.argsort(np.argsort(np.tile(on_ring.ravel(), 6), kind="stable"))]
