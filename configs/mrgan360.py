@@ -21,6 +21,7 @@ VARIANTS = {
         "log_every": 50,
         "validate_every": 400,
         "checkpoint_every": 200,
+        "checkpoint_gap": 0.0,
         "test_views": 54,
         "model.view_height": 24,
         "model.view_width": 32,
@@ -50,6 +51,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "log_every": 50,
         "validate_every": 1500,
         "checkpoint_every": 500,
+        "checkpoint_gap": 60.0,  # The fewest seconds between checkpoints. A GPU takes those steps in a few.
         "validation_views": 54,
         "test_views": 486,
         "precision": "auto",

@@ -30,6 +30,7 @@ VARIANTS = {
         "log_every": 25,
         "validate_every": 100,
         "checkpoint_every": 100,
+        "checkpoint_gap": 0.0,
         "backbone": "",
         "model.height": 64,
         "model.blocks": (1, 1, 1, 1),
@@ -79,6 +80,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "log_every": 20,
         "validate_every": 500,
         "checkpoint_every": 250,
+        "checkpoint_gap": 60.0,  # The fewest seconds between checkpoints. A GPU takes those steps in a few.
         "precision": "auto",
         "init_from": "",
         "data": {"labelled": "", "unlabelled": "", "pretrain": "", "validation": "", "test": ""},

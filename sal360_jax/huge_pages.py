@@ -22,6 +22,8 @@ def _are_given_on_request() -> bool:
 def restart_with_huge_pages() -> None:
     """Runs this program again from its start, when glibc reads the setting, unless the user has made one."""
     tunables = os.environ.get("GLIBC_TUNABLES", "")
-    if _TUNABLE not in tunables and _are_given_on_request():
+    # Under a notebook's %run, the process is not the program.
+    is_whole_process = sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] == sys.argv[1:]
+    if is_whole_process and _TUNABLE not in tunables and _are_given_on_request():
         setting = {"GLIBC_TUNABLES": f"{tunables}:{_TUNABLE}=1".lstrip(":")}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | setting)

@@ -7,7 +7,7 @@ from helpers import MRGAN, VFNET, train_arguments
 from sal360_jax.cli.main import main
 
 # Set before JAX is imported, and inherited by subprocesses. Without these variables no cluster is looked for.
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = os.environ.get("SAL360_TEST_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "xla"))
 for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "TPU_WORKER_HOSTNAMES"):
     os.environ.pop(name, None)
@@ -19,6 +19,17 @@ def own_cache(tmp_path_factory):
 
     os.environ["SAL360_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     runtime.configure_jax()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def each_form(request, monkeypatch):
+    """Runs a test on the CPU twice: in its own forms of the layers, and in those written for a GPU."""
+    import jax
+
+    if request.param == "gpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        jax.clear_caches()
+        request.addfinalizer(jax.clear_caches)
 
 
 @pytest.fixture

@@ -107,3 +107,14 @@ def random_batch(phase, size):
         records = [record(index * size + row, source.shape) for row in range(size)]
         batch[role] = {name: np.stack([record[name] for record in records]) for name in records[0]}
     return batch
+
+
+def obvious_conv(x, kernel, *, stride=1, dilation=1, wrap=False):
+    import jax.numpy as jnp
+
+    (height, width), margin = x.shape[1:3], dilation * (len(kernel) // 2)
+    x = jnp.pad(x, [(0, 0), (0, 0), (margin, margin), (0, 0)], "wrap" if wrap else "constant")
+    x = jnp.pad(x, [(0, 0), (margin, margin), (0, 0), (0, 0)])
+    taps = np.ndindex(kernel.shape[:2])
+    y = sum(x[:, i * dilation :, j * dilation :][:, :height, :width] @ kernel[i, j] for i, j in taps)
+    return y[:, ::stride, ::stride]

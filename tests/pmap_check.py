@@ -9,6 +9,7 @@ from helpers import TINY, random_batch, random_state
 from sal360_jax import runtime
 from sal360_jax.training import devices
 from sal360_jax.training.config import load_config
+from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import AXIS, Clock
 from sal360_jax.training.run import RECIPES
 
@@ -25,7 +26,8 @@ mesh = jax.sharding.Mesh(jax.devices()[:1], (AXIS,))
 single, mapped = devices.parallel_step(phase, mesh), jax.pmap(phase.step, AXIS, in_axes=(0, 0, None))
 copies = jax.tree.map(lambda x: np.stack([x] * 4), state)
 for _ in range(2):
-    state, expected, _ = jax.device_get(single(state, batch, clock, np.int32([0])))
+    packed, expected, _ = jax.device_get(single(pack(state), batch, clock, np.int32([0])))
+    state = packed.unpack()
     copies, metrics = jax.device_get(mapped(copies, jax.tree.map(lambda x: x[:, None], batch), clock))
     np.testing.assert_allclose(metrics["loss"], [expected["loss"]] * 4, atol=1e-4)
 for name, value in state.weights.items():

@@ -1,19 +1,10 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import obvious_conv
 
-from sal360_jax.models import convolution
-from sal360_jax.models.convolution import conv, spatial_mean, suits_winograd
-
-
-def obvious_conv(x, kernel, *, stride=1, dilation=1, wrap=False):
-    (height, width), margin = x.shape[1:3], dilation * (len(kernel) // 2)
-    x = jnp.pad(x, [(0, 0), (0, 0), (margin, margin), (0, 0)], "wrap" if wrap else "constant")
-    x = jnp.pad(x, [(0, 0), (margin, margin), (0, 0), (0, 0)])
-    taps = np.ndindex(kernel.shape[:2])
-    y = sum(x[:, i * dilation :, j * dilation :][:, :height, :width] @ kernel[i, j] for i, j in taps)
-    return y[:, ::stride, ::stride]
+from sal360_jax.models.convolution import conv, spatial_mean
+from sal360_jax.models.cpu_convolution import suits_row_winograd, suits_winograd
 
 
 def layer(*shape, size=3):
@@ -33,7 +24,7 @@ def assert_equals_the_obvious_form(x, kernel, **options):
 
 @pytest.mark.parametrize("wrap", [False, True])
 @pytest.mark.parametrize("dilation, channels", [(1, 3), (3, 3), (8, 3), (18, 3), (1, 128)])
-def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, channels, wrap):
+def test_convolution_and_its_gradients_equal_the_obvious_form(each_form, dilation, channels, wrap):
     x, kernel = layer(6, 8, 12, channels)
     assert suits_winograd(x, kernel, dilation=dilation) == (channels == 128)
     assert_equals_the_obvious_form(x, kernel, dilation=dilation, wrap=wrap)
@@ -43,13 +34,13 @@ def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, channels
 @pytest.mark.parametrize("height, dilation", [(24, 1), (23, 3), (24, 6)])
 def test_winograd_on_rows_equals_the_obvious_form(height, dilation, wrap):
     x, kernel = layer(2, height, 45, 17)
-    assert convolution._suits_row_winograd(x, kernel, dilation)
+    assert suits_row_winograd(x, kernel, dilation)
     assert_equals_the_obvious_form(x, kernel, dilation=dilation, wrap=wrap)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_pointwise_convolution_equals_the_obvious_form(stride):
-    assert_equals_the_obvious_form(*layer(2, 5, 6, 4, size=1), stride=stride)
+@pytest.mark.parametrize("stride, channels", [(1, 4), (2, 4), (2, 6)])
+def test_pointwise_convolution_equals_the_obvious_form(each_form, stride, channels):
+    assert_equals_the_obvious_form(*layer(2, 5, 6, channels, size=1), stride=stride)
 
 
 @pytest.mark.parametrize("size, channels, wrap", [(7, 3, False), (7, 3, True), (3, 17, False), (3, 17, True)])

@@ -19,6 +19,7 @@ from sal360_jax.inference.model_file import read_model
 from sal360_jax.training.cluster import cluster_options
 from sal360_jax.training.config import load_config
 from sal360_jax.training.devices import fit_batch, parallel_step
+from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import AXIS, Clock
 from sal360_jax.training.run import RECIPES
 
@@ -111,7 +112,8 @@ def test_full_size_steps_lower_for_32_tpu_devices(network, roles, monkeypatch):
             lambda x: jax.ShapeDtypeStruct((32, *x.shape[1:]) if axes else x.shape, x.dtype, sharding=sharding), tree
         )
 
-    state, clock = abstract((jax.eval_shape(recipe.initial_state, jax.random.key(0)), Clock(*np.float32([0, 1]))))
+    state = jax.eval_shape(lambda: pack(recipe.initial_state(jax.random.key(0))))
+    state, clock = abstract((state, Clock(*np.float32([0, 1]))))
     for phase in recipe.phases():
         batch, signals = abstract((random_batch(phase, 1), np.int32([0])), AXIS)
         text = (

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from sal360_jax import huge_pages
+
 PROGRAM = """
 import os, pathlib, sys
 from sal360_jax import huge_pages
@@ -30,3 +32,11 @@ def test_the_program_restarts_only_where_that_helps(tmp_path, policy, before, af
         (tmp_path / "enabled").write_text(policy)
     command, environment = [sys.executable, "-c", PROGRAM, tmp_path / "enabled"], {"GLIBC_TUNABLES": before}
     assert subprocess.check_output(command, env=os.environ | environment, text=True, timeout=60) == f"{after}\n"
+
+
+def test_a_notebook_that_runs_the_program_is_not_restarted(monkeypatch):
+    monkeypatch.setattr(huge_pages, "_are_given_on_request", lambda: True)
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("restarted"))
+    monkeypatch.setattr(sys, "argv", ["train.py", "--config=vfnet"])
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    huge_pages.restart_with_huge_pages()

@@ -5,41 +5,16 @@ import pytest
 import torch
 import transformers
 from flax.traverse_util import flatten_dict, unflatten_dict
-from helpers import random_like, smooth_picture
+from helpers import obvious_conv, random_like, smooth_picture
 from safetensors.torch import load_file
 
 from sal360_jax import e2c
 from sal360_jax.inference import backbone
 from sal360_jax.models import perturbations
 from sal360_jax.models.architectures import MRGANArchitecture
-from sal360_jax.models.convolution import conv, suits_winograd
 from sal360_jax.models.layers import ConvNorm, Mode, upsample
 from sal360_jax.models.mrgan360 import Generator
 from sal360_jax.models.resnet import ResNet
-
-
-def obvious_conv(x, kernel, dilation=1, wrap=False):
-    height, width = x.shape[1:3]
-    x = jnp.pad(x, [(0, 0), (0, 0), (dilation, dilation), (0, 0)], "wrap" if wrap else "constant")
-    x = jnp.pad(x, [(0, 0), (dilation, dilation), (0, 0), (0, 0)])
-    return sum(x[:, i * dilation :, j * dilation :][:, :height, :width] @ kernel[i, j] for i, j in np.ndindex(3, 3))
-
-
-@pytest.mark.parametrize("wrap", [False, True])
-@pytest.mark.parametrize("dilation, channels", [(1, 3), (3, 3), (8, 3), (18, 3), (1, 128)])
-def test_convolution_and_its_gradients_equal_the_obvious_form(dilation, channels, wrap):
-    random = np.random.default_rng(dilation)
-    shapes = [(6, 8, 12, channels), (3, 3, channels, channels + 2), (6, 8, 12, channels + 2)]
-    x, kernel, weights = (random.normal(size=shape).astype("f") for shape in shapes)
-    assert suits_winograd(x, kernel, dilation=dilation) == (channels == 128)
-
-    def results(function, x, kernel, weights):
-        y, backward = jax.vjp(lambda x, kernel: function(x, kernel, dilation=dilation, wrap=wrap), x, kernel)
-        return y, *backward(weights)
-
-    both = [jax.jit(results, static_argnums=0)(function, x, kernel, weights) for function in (conv, obvious_conv)]
-    for ours, plain in zip(*both, strict=True):
-        np.testing.assert_allclose(ours, plain, atol=3e-5 * np.abs(plain).max())
 
 
 def test_upsampling_is_bilinear_and_can_wrap():
@@ -143,7 +118,7 @@ def test_the_scan_equals_a_plain_loop_over_the_equations(stages):
         x = image
         for j, dilation in enumerate(architecture.dilations):
             cell, h = p[f"cell{j}"], states[j]
-            w_z, w_r, w_n = (obvious_conv(x, w, dilation) for w in np.split(cell["w"]["kernel"], 3, axis=-1))
+            w_z, w_r, w_n = (obvious_conv(x, w, dilation=dilation) for w in np.split(cell["w"]["kernel"], 3, axis=-1))
             (b_z, b_r, b_n), (u_z, u_r) = np.split(cell["w"]["bias"], 3), np.split(cell["u"]["kernel"], 2, axis=-1)
             z = jax.nn.sigmoid(w_z + obvious_conv(h, u_z) + b_z)  # Eq. 3
             r = jax.nn.sigmoid(w_r + obvious_conv(h, u_r) + b_r)  # Eq. 4

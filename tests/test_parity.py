@@ -18,7 +18,7 @@ from sal360_jax.torch_reference import conversion, mrgan360
 from sal360_jax.torch_reference.comparison import layer_differences, relative_difference
 from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
 from sal360_jax.torch_reference.steps import MRGANTrainer, VFNetTrainer
-from sal360_jax.training import examples
+from sal360_jax.training import examples, optimizer
 from sal360_jax.training.config import load_config
 from sal360_jax.training.recipe import AXIS, Clock
 from sal360_jax.training.run import RECIPES
@@ -26,6 +26,7 @@ from sal360_jax.training.run import RECIPES
 TOLERANCE = 1e-4
 SMALL_VFNET = {
     "backbone": "",
+    "precision": "float32",
     "model.height": "64",
     "model.blocks": "1,2,1,1",
     "model.width": "4",
@@ -132,7 +133,7 @@ def changes(weights, start, named_modules):
             yield [{name: side[name] - start[name] for name in chosen} for side in (weights, theirs)]
 
 
-def test_vfnet_losses_gradients_and_three_steps_agree():
+def test_vfnet_losses_gradients_and_three_steps_agree(each_form):
     settings = SMALL_VFNET | {"optimizer.warmup_steps": "0", "optimizer.poly_power": "0", "augment.flip": "false"}
     recipe = RECIPES[VFNET](load_config(VFNET, settings), ["labelled", "unlabelled"])
     state, batch, clock = random_state(recipe), random_batch(recipe.phases()[0], 4), Clock(np.float32(5), np.float32(9))
@@ -148,7 +149,7 @@ def test_vfnet_losses_gradients_and_three_steps_agree():
     @on_one_device
     def step(state, batch):
         loss = functools.partial(recipe.loss, batch=batch, clock=clock)
-        return *recipe.step(state, batch, clock), recipe.optimizer.gradients(loss, state.weights)[0]
+        return *recipe.step(state, batch, clock), optimizer.gradients(loss, state.weights, recipe.optimizer)[0]
 
     for _ in range(3):
         state, metrics, gradients = step(state, batch)
@@ -159,9 +160,9 @@ def test_vfnet_losses_gradients_and_three_steps_agree():
         assert_agree(ours, theirs)
 
 
-def test_mrgan360_losses_gradients_and_three_steps_agree():
+def test_mrgan360_losses_gradients_and_three_steps_agree(each_form):
     # A larger rate than the paper's, whose updates would drown in float32's rounding of the weights.
-    settings = SMALL_MRGAN | {"discriminator_width": "4", "optimizer.learning_rate": "1e-3"}
+    settings = SMALL_MRGAN | {"precision": "float32", "discriminator_width": "4", "optimizer.learning_rate": "1e-3"}
     recipe = RECIPES[MRGAN](load_config(MRGAN, settings), ["pretrain", "labelled"])
     state, batch = random_state(recipe), random_batch(recipe.phases()[1], 3)
     # Random weights give nearly flat maps, on which CC's gradient is mostly rounding. These give a trained contrast.
@@ -174,8 +175,11 @@ def test_mrgan360_losses_gradients_and_three_steps_agree():
     trainer = MRGANTrainer(modules[0][1], modules[1][1], 1e-3)
     views = jax.vmap(functools.partial(examples.panorama_view, shape=(24, 32)))(batch["labelled"])
 
-    gradients = on_one_device(lambda weights, views: recipe.gradients(weights, views, adversarial=True)[:2])
-    for ours, loss, named in zip(gradients(start, views), trainer.losses(as_torch(views)), modules, strict=True):
+    gradients = on_one_device(lambda weights, views: recipe.gradients(weights, views, adversarial=True)[0])(
+        start, views
+    )
+    for loss, named in zip(trainer.losses(as_torch(views)), modules, strict=True):
+        ours = {name: x for name, x in gradients.items() if name.startswith(named[0])}
         loss.backward(inputs=list(named[1].parameters()), retain_graph=True)
         assert_agree(ours, gradients_of(named))
         named[1].zero_grad()

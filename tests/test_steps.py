@@ -10,6 +10,7 @@ from helpers import MRGAN, TINY, correlation, random_batch, random_state
 from sal360_jax.geometry.density import sphere_density
 from sal360_jax.training import examples, objectives
 from sal360_jax.training.config import load_config
+from sal360_jax.training.packing import pack
 from sal360_jax.training.photo_wall import photo_wall
 from sal360_jax.training.recipe import AXIS, Clock
 from sal360_jax.training.run import RECIPES
@@ -91,11 +92,21 @@ def test_each_update_moves_only_its_own_network(moved, still):
     def update(records):
         views = jax.vmap(lambda record: examples.panorama_view(record, (16, 16)))(records)
 
-        generator, discriminator, _ = recipe.gradients(state.weights, views, adversarial=True)
+        gradients, _ = recipe.gradients(state.weights, views, adversarial=True)
         if moved == "model":
-            return recipe.generator_optimizer.update(state, generator, Clock(0.0, 9.0))
-        return recipe.discriminator_optimizer.update(state, discriminator, Clock(0.0, 9.0))
+            return recipe.generator_optimizer.update(state, gradients, Clock(0.0, 9.0))
+        return recipe.discriminator_optimizer.update(state, gradients, Clock(0.0, 9.0))
 
     after = jax.pmap(update, AXIS)(jax.tree.map(lambda x: x[None], records)).weights
     changed = {name.partition(".")[0] for name, x in state.weights.items() if not np.array_equal(after[name][0], x)}
     assert changed == {moved} and any(name.startswith(still) for name in after)
+
+
+def test_packing_joins_only_small_floats_and_loses_nothing():
+    random = np.random.default_rng(0)
+    tree = {"a": random.random((2, 3), "f"), "b": np.int32(2**30 + 1), "c": random.random(10**5, "f")}
+    tree["d"] = (np.float32(7), random.random(5, "f"))
+    packed = pack(tree)
+    assert [x.size for x in jax.tree.leaves(packed)] == [12, 1, 10**5]
+    np.testing.assert_equal(packed.unpack(), tree)
+    np.testing.assert_equal(jax.device_get(jax.jit(lambda x: pack(x.unpack()))(packed)).unpack(), tree)

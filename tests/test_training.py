@@ -57,6 +57,18 @@ def test_more_steps_resume_and_forget_rows_past_the_checkpoint(sal360, trained, 
     assert tested["cc"] == pytest.approx(read_rows(run)[-1]["validation/cc"])
 
 
+@pytest.mark.parametrize("gap, expected", [(None, [2, 3, 4, 6, 8]), (3600, [3, 8])])
+def test_checkpoints_keep_their_gap_but_phases_end_with_one(sal360, scenes, tmp_path, monkeypatch, gap, expected):
+    saved = []
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", lambda _, step, state: saved.append(step))
+    assert sal360(*train_arguments(MRGAN, scenes, tmp_path, checkpoint_gap=gap))[0] == 0
+    assert saved == expected
+
+
+def test_asking_for_checkpoints_lifts_the_gap():
+    assert [load_config(VFNET, asked).checkpoint_gap for asked in ({}, {"checkpoint_every": "5"})] == [60, 0]
+
+
 def test_resuming_something_else_is_refused(sal360, trained, scenes):
     before = (trained[VFNET] / "config.json").read_text()
     for network, changes, message in [

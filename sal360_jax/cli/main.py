@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from sal360_jax.cli.arguments import parse_arguments
+from sal360_jax.huge_pages import restart_with_huge_pages
 
 
 class _AboveProgressBars(logging.Handler):
@@ -24,6 +25,8 @@ def complain(error: Exception) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
+    if argv is None and arguments.command == "train":
+        restart_with_huge_pages()
     log = logging.getLogger("sal360_jax")
     log.handlers, log.propagate = [_AboveProgressBars()], False
     log.setLevel(logging.INFO)

@@ -1,6 +1,7 @@
 """The two networks as predictors. Their compiled code is shared by all models of one architecture."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.errors import FlaxError
-from flax.traverse_util import unflatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 from tqdm import tqdm
@@ -22,6 +23,7 @@ from sal360_jax.geometry.sphere import rotate
 from sal360_jax.geometry.views import CUBE_ANGLES, brightest_side, cube_rotations, perspective_view
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.predictor import Map, Predictor
+from sal360_jax.models import hopper
 from sal360_jax.models.architectures import MRGANArchitecture, VFNetArchitecture
 from sal360_jax.models.layers import FOLDED, Mode, latitude_weights
 from sal360_jax.models.mrgan360 import Generator
@@ -55,21 +57,32 @@ def vfnet_maps(
 @_compiled
 def _fold_batch_norm(architecture: VFNetArchitecture, dtype: DTypeLike, variables: Any) -> Any:
     images = jnp.zeros((1, architecture.height, 2 * architecture.height, 3), dtype)
-    return _apply(VFNet(architecture), variables, images, Mode(), mutable=FOLDED)[1]
+    folded = _apply(VFNet(architecture), variables, images, Mode(), mutable=FOLDED)[1]
+    layers = {path[:-1] for path in flatten_dict(folded[FOLDED])}
+    rest = {path: x for path, x in flatten_dict(variables["params"]).items() if path[:-1] not in layers}
+    return folded | {"params": unflatten_dict(rest)}
 
 
 @_compiled
 def view_maps(
-    architecture: MRGANArchitecture, dtype: DTypeLike, variables: Any, views: UInt8[Array, "b h w 3"]
+    generator: Generator, dtype: DTypeLike, variables: Any, views: UInt8[Array, "b h w 3"]
 ) -> Float[Array, "b h w stages"]:
-    return jnp.moveaxis(_apply(Generator(architecture), variables, (views / 255).astype(dtype)), 0, -1)
+    def network(views: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w stages"]:
+        return jnp.moveaxis(_apply(generator, variables, (views / 255).astype(dtype)), 0, -1)
+
+    if jax.default_backend() != "cpu" or len(views) == 1:
+        return network(views)
+    # Views taken in turn within one call share its scratch memory, which is slow to map.
+    return jax.lax.map(lambda view: network(view[None])[0], views)
 
 
-def _in_parts(network: Callable[[Array], Array], images: Array) -> Array:
-    """On a CPU, one image in each of several threads keeps the cores busier, and stays in their caches."""
+def _in_parts(network: Callable[[Any], Array], images: Array, count: int) -> Array:
+    """On a CPU, one part in each of several threads keeps the cores busier, and stays in their caches."""
     if jax.default_backend() != "cpu" or len(images) == 1 or isinstance(images, jax.core.Tracer):
         return network(images)
-    return jnp.asarray(np.concatenate(list(map_ahead(lambda x: np.asarray(network(x[None])), np.asarray(images)))))
+    size = math.ceil(len(images) / count)
+    parts = np.split(np.asarray(images), range(size, len(images), size))
+    return jnp.asarray(np.concatenate(list(map_ahead(lambda part: np.asarray(network(part)), parts))))
 
 
 class NetworkPredictor(Predictor):
@@ -82,7 +95,7 @@ class NetworkPredictor(Predictor):
         self.variables = jax.device_put(unflatten_dict(model.weights, sep="."))
 
     def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
-        """`run` for one panorama, as a function that JAX can trace."""
+        """`run` for one panorama, as a function that JAX can trace for any kind of device."""
         raise NotImplementedError
 
 
@@ -93,10 +106,12 @@ class VFNetPredictor(NetworkPredictor):
 
     @functools.cached_property
     def _folded(self) -> Any:
-        return self.variables | _fold_batch_norm(self.architecture, self.dtype, self.variables)
+        return _fold_batch_norm(self.architecture, self.dtype, self.variables)
 
     def forward(self, pixels: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w"]:
-        return _in_parts(functools.partial(vfnet_maps, self.architecture, self.dtype, self._folded), pixels)
+        return _in_parts(
+            functools.partial(vfnet_maps, self.architecture, self.dtype, self._folded), pixels, len(pixels)
+        )
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
         # On an accelerator a short batch is filled up, so that it needs no compilation of its own.
@@ -121,17 +136,23 @@ class MRGANPredictor(NetworkPredictor):
         require(views in CUBE_ANGLES, f"the number of views must be one of {', '.join(map(str, CUBE_ANGLES))}")
         super().__init__(model, precision)
         self.turns = cube_rotations(views).astype(np.float32)
+        self.generator = Generator(self.architecture, hopper.suits(self.architecture, self.dtype))
+        if self.generator.fused:  # Only the plain form checks that the weights fit.
+            view = jax.ShapeDtypeStruct((1, *self.architecture.view_shape, 3), np.uint8)
+            view_maps.eval_shape(Generator(self.architecture), self.dtype, self.variables, view)
 
-    def forward(self, views: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w stages"]:
-        return _in_parts(functools.partial(view_maps, self.architecture, self.dtype, self.variables), views)
+    def forward(self, views: UInt8[Array, "b h w 3"], *, portable: bool = False) -> Float[Array, "b h w stages"]:
+        generator = Generator(self.architecture) if portable else self.generator
+        return _in_parts(functools.partial(view_maps, generator, self.dtype, self.variables), views, WORKERS)
 
-    def _cube(self, pixels: UInt8[Array, "h w 3"], turn: Float[Array, "3 3"]) -> Float[Array, "rows columns stages"]:
+    def _cube(
+        self, pixels: UInt8[Array, "h w 3"], turn: Float[Array, "3 3"], *, portable: bool = False
+    ) -> Float[Array, "rows columns stages"]:
         """Out to the six views of one turned cube, through the generator, and back."""
         views = perspective_view(pixels, rotate(turn, FACE_ROTATIONS.mT).mT, self.architecture.view_shape)
         height = self.architecture.view_width
-        return (
-            c2e(self.forward(views), height, turn) * latitude_weights(height, self.architecture.equator_bias)[..., None]
-        )
+        maps = c2e(self.forward(views, portable=portable), height, turn)
+        return maps * latitude_weights(height, self.architecture.equator_bias)[..., None]
 
     def run_stages(self, pixels: UInt8[np.ndarray, "h w 3"]) -> Float[np.ndarray, "stages rows columns"]:
         """Dense cubic projection (§III-B). One cube at a time, so that memory does not grow with the views."""
@@ -144,7 +165,7 @@ class MRGANPredictor(NetworkPredictor):
         return np.stack([self.run_stages(panorama)[-1] for panorama in pixels])
 
     def whole_function(self, pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
-        return jax.lax.map(lambda turn: self._cube(pixels, turn)[..., -1], self.turns).mean(axis=0)
+        return jax.lax.map(lambda turn: self._cube(pixels, turn, portable=True)[..., -1], self.turns).mean(axis=0)
 
     def predict_flat(self, picture: Picture) -> Map:
         pixels = read_picture(picture, self.architecture.view_shape)

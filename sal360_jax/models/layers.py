@@ -7,15 +7,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Float
 
+from sal360_jax.geometry.sparse import resample
 from sal360_jax.geometry.sphere import equator_prior
-from sal360_jax.models.convolution import Features, Kernel, conv, suits_winograd
-from sal360_jax.models.winograd import transform_kernel
+from sal360_jax.models.convolution import Features, conv, conv_joined, prepare_kernel, use_prepared
+from sal360_jax.models.normalization import EPSILON, batch_norm
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 NORM_MOMENTUM = 0.9
-NORM_EPSILON = 1e-5
 FOLDED = "folded"
 
 
@@ -59,7 +60,7 @@ def dense(
 
 
 class ConvNorm(nn.Module):
-    """A convolution, then BatchNorm."""
+    """A convolution, then BatchNorm. A list of inputs stands for their concatenation."""
 
     features: int
     size: int = 3
@@ -68,41 +69,44 @@ class ConvNorm(nn.Module):
     initial_bias: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Features, mode: Mode) -> Features:
-        shape = (self.features,)
-        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+    def __call__(self, x: Features | list[Features], mode: Mode) -> Features:
+        inputs = x if isinstance(x, list) else [x]
+        convolve = functools.partial(conv_joined, inputs, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
+        if self.has_variable(FOLDED, "bias"):
+            return convolve(use_prepared(self.get_variable(FOLDED, "kernel"))) + self.get_variable(FOLDED, "bias")
+
+        shape, dtype = (self.features,), inputs[0].dtype
+        channels = sum(part.shape[-1] for part in inputs)
+        kernel = self.param("kernel", he_normal, (self.size, self.size, channels, self.features))
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.constant(self.initial_bias), shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
 
-        convolve = functools.partial(conv, x, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
         if not mode.train:
-            gain = scale * jax.lax.rsqrt(running_var.value + NORM_EPSILON)
-            return convolve(self._folded(x, kernel * gain)) + (bias - running_mean.value * gain).astype(x.dtype)
+            gain = scale * jax.lax.rsqrt(running_var.value + EPSILON)
+            kernel, bias = kernel * gain, (bias - running_mean.value * gain).astype(dtype)
+            if self.is_mutable_collection(FOLDED) and not self.is_initializing():
+                # A predictor computes these once, and keeps them in place of the layer's other variables.
+                prepared = prepare_kernel(inputs[0], kernel, stride=self.stride, dilation=self.dilation)
+                self.put_variable(FOLDED, "kernel", prepared)
+                self.put_variable(FOLDED, "bias", bias)
+            return convolve(kernel) + bias
 
         y = convolve(kernel)
-        grouped = y.reshape(mode.groups, -1, self.features).astype(jnp.float32)
-        mean, var = _moments(grouped, mode.axis_name)
-        count = grouped.shape[1] * mode.shards  # Like PyTorch's, the running variance is the unbiased one.
-        running_mean.value += (1 - NORM_MOMENTUM) * (mean[0, 0] - running_mean.value)
-        running_var.value += (1 - NORM_MOMENTUM) * (var[0, 0] * count / max(count - 1, 1) - running_var.value)
-        gain = scale * jax.lax.rsqrt(var + NORM_EPSILON)
-        return (grouped * gain + (bias - mean * gain)).astype(y.dtype).reshape(y.shape)
-
-    def _folded(self, x: Features, kernel: Kernel) -> Array:
-        """The kernel with BatchNorm folded in. A predictor computes these once, as the FOLDED collection."""
-        transform = suits_winograd(x, kernel, stride=self.stride, dilation=self.dilation)
-        name = "winograd" if transform else "plain"
-        if self.is_mutable_collection(FOLDED) and not self.is_initializing():
-            self.put_variable(FOLDED, name, transform_kernel(kernel) if transform else kernel.astype(x.dtype))
-        return self.get_variable(FOLDED, name, kernel)
+        result, mean, var = batch_norm(mode.axis_name, y.reshape(mode.groups, -1, self.features), scale, bias)
+        count = result.shape[1] * mode.shards
+        running_mean.value, running_var.value = _moved(running_mean.value, running_var.value, mean, var, count)
+        return result.reshape(y.shape)
 
 
-def _moments(x: Float[Array, "g n c"], axis_name: str | None) -> tuple[Float[Array, "g 1 c"], Float[Array, "g 1 c"]]:
-    moments = jnp.stack([x.mean(axis=1, keepdims=True), jnp.square(x).mean(axis=1, keepdims=True)])
-    mean, mean_square = jax.lax.pmean(moments, axis_name) if axis_name else moments
-    return mean, jnp.maximum(mean_square - jnp.square(mean), 0)
+@functools.partial(jax.jit, static_argnums=4)
+def _moved(running_mean: Array, running_var: Array, mean: Array, var: Array, count: float) -> tuple[Array, Array]:
+    """Like PyTorch's, the running variance is the unbiased one."""
+    mean, var = jax.lax.stop_gradient((mean[0, 0], var[0, 0] * count / max(count - 1, 1)))
+    return running_mean + (1 - NORM_MOMENTUM) * (mean - running_mean), running_var + (1 - NORM_MOMENTUM) * (
+        var - running_var
+    )
 
 
 def latitude_weights(height: int, equator_bias: float) -> Float[np.ndarray, "height 1"]:
@@ -114,9 +118,12 @@ def upsample(x: Features, shape: tuple[int, ...], *, wrap: bool = False) -> Feat
     """Bilinear resizing to (height, width) with samples at pixel centres, across the seam if `wrap`."""
     if x.shape[1:3] == shape:
         return x
-    down = _interpolation_matrix(x.shape[1], shape[0], wrap=False).astype(x.dtype)
-    across = _interpolation_matrix(x.shape[2], shape[1], wrap=wrap).astype(x.dtype)
-    return jnp.einsum("Hh,bhWc->bHWc", down, jnp.einsum("Ww,bhwc->bhWc", across, x))
+    down = _interpolation_matrix(x.shape[1], shape[0], wrap=False)
+    across = _interpolation_matrix(x.shape[2], shape[1], wrap=wrap)
+    if x.shape[-1] > 1:  # Matrix products would transpose the channels, twice.
+        matrix = scipy.sparse.kron(scipy.sparse.csr_array(down), scipy.sparse.csr_array(across), format="csr")
+        return resample(matrix, jax.lax.collapse(x, 1, 3)).reshape(len(x), *shape, -1)
+    return jnp.einsum("Hh,bhWc->bHWc", down.astype(x.dtype), jnp.einsum("Ww,bhwc->bhWc", across.astype(x.dtype), x))
 
 
 def _interpolation_matrix(source: int, target: int, *, wrap: bool) -> Float[np.ndarray, "target source"]:

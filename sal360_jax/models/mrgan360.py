@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sal360_jax.models.architectures import MRGANArchitecture
-from sal360_jax.models.convolution import Features
+from sal360_jax.models.convolution import Features, spatial_mean
 from sal360_jax.models.layers import Conv, dense
 
 # A layer's output at the previous stage and, for an LSTM, its memory. None before the first stage stands for zeros,
@@ -74,7 +74,7 @@ class SqueezeExcitation(nn.Module):
     @nn.compact
     def __call__(self, x: Features) -> Features:
         channels = x.shape[-1]
-        squeezed = nn.relu(dense(channels // 4, x.mean(axis=(1, 2), keepdims=True), name="squeeze"))
+        squeezed = nn.relu(dense(channels // 4, spatial_mean(x), name="squeeze"))
         return x * nn.sigmoid(dense(channels, squeezed, name="excite", initial_bias=OPEN))
 
 
@@ -99,9 +99,15 @@ class Generator(nn.Module):
     """Gives every stage's map, in float32. The stages share their weights, so their number is free to change."""
 
     architecture: MRGANArchitecture
+    fused: bool = False  # Only where `hopper.suits`.
 
     @nn.compact
     def __call__(self, images: Float[Array, "b h w 3"]) -> Float[Array, "stages b h w"]:
+        if self.fused and not self.is_initializing():
+            from sal360_jax.models.hopper.generator import generate  # Pallas is slow to import.
+
+            return generate(self.architecture, self.variables["params"]["stage"], images)
+
         def refine(stage: Stage, carry: tuple[Array, list[CellState]], _: None) -> tuple[Any, Array]:
             saliency, states = carry
             saliency, states = stage(images * saliency.astype(images.dtype), states)  # Eq. 2
@@ -127,9 +133,10 @@ class Discriminator(nn.Module):
         x = jnp.concatenate([images, saliency[..., None].astype(images.dtype)], axis=-1)
         x = leaky_relu(Conv(3, 1, name="conv1")(x))
         for number in range(2, 7):
-            x = leaky_relu(Conv(self.width if number == 2 else 2 * self.width, name=f"conv{number}")(x))
-            if number % 2 == 0:
+            x = Conv(self.width if number == 2 else 2 * self.width, name=f"conv{number}")(x)
+            if number % 2 == 0:  # Pooling commutes with LeakyReLU, and leaves it a quarter of the work.
                 batch, height, width, channels = x.shape
                 x = x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
+            x = leaky_relu(x)
         x = nn.tanh(dense(100, jax.lax.collapse(x, 1), name="fc1"))
         return dense(1, nn.tanh(dense(2, x, name="fc2")), name="fc3")[:, 0].astype(jnp.float32)

@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from sal360_jax.models.convolution import Features, pad_axis
 from sal360_jax.models.layers import ConvNorm, Mode
+from sal360_jax.models.plain_convolution import Features, pad_axis
 
 
 class BasicBlock(nn.Module):

@@ -1,6 +1,7 @@
 """VFNet (Huang et al., 2023). Equation numbers are the paper's. Pictures are RGB from 0 to 1."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.convolution import Features
+from sal360_jax.models.convolution import Features, spatial_mean
 from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, latitude_weights, upsample
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.resnet import ResNet
@@ -45,8 +46,8 @@ class MultiScaleFusion(nn.Module):
         channels = x.shape[-1]
         branches = [ConvNorm(channels, 1, name="point")(x, mode)]
         branches += [ConvNorm(channels, dilation=rate, name=f"dilated{rate}")(x, mode) for rate in (6, 12, 18)]
-        branches.append(jnp.broadcast_to(dense(channels, x.mean(axis=(1, 2), keepdims=True), name="pooled"), x.shape))
-        return nn.relu(ConvNorm(channels, 1, name="project")(nn.relu(jnp.concatenate(branches, axis=-1)), mode))
+        branches.append(dense(channels, spatial_mean(x), name="pooled"))
+        return nn.relu(ConvNorm(channels, 1, name="project")([nn.relu(branch) for branch in branches], mode))
 
 
 class VFAI(nn.Module):
@@ -61,7 +62,7 @@ class VFAI(nn.Module):
         if self.fusion == "ac":
             return nn.relu(ConvNorm(channels, name="fuse")(summed, mode))
         mixed = MultiScaleFusion(name="mix")(summed, mode)  # Eq. 1
-        pooled = mixed.mean(axis=(1, 2), keepdims=True) + mixed.max(axis=(1, 2), keepdims=True)
+        pooled = spatial_mean(mixed) + mixed.max(axis=(1, 2), keepdims=True)
         attention = nn.sigmoid(dense(channels, pooled, name="channel_attention"))  # Eq. 4
         if self.fusion == "vfai":
             attention = attention * self.viewport_attention(mixed)
@@ -138,9 +139,15 @@ class AuxiliaryHeads(nn.Module):
         mode = dataclasses.replace(mode, wrap=self.architecture.wrap)
         if not self.multilevel:
             levels = [LevelSum(name="sum")(levels, mode)]
-        maps = []
+        inputs = {}
         for name in self.perturbations:
             own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, list(PERTURBATIONS).index(name))
-            perturbed = jax.vmap(PERTURBATIONS[name])(own_keys, levels)
-            maps.append(SaliencyInference(self.architecture, name=name)(perturbed, mode))
-        return jnp.stack(maps)
+            inputs[name] = jax.vmap(PERTURBATIONS[name])(own_keys, levels)
+        if self.is_initializing() or jax.default_backend() != "gpu":
+            return jnp.stack([SaliencyInference(self.architecture, name=name)(x, mode) for name, x in inputs.items()])
+        # Side by side, as grouped convolutions, the heads launch a sixth as many kernels.
+        variables = [{kind: own[name] for kind, own in self.variables.items()} for name in inputs]
+        variables = jax.tree.map(lambda *parts: jnp.stack(parts), *variables)
+        features = jax.tree.map(lambda *parts: jnp.stack(parts, axis=3), *inputs.values())
+        head = functools.partial(SaliencyInference(self.architecture, parent=None).apply, mode=mode, mutable=True)
+        return jax.vmap(head, (0, 3))(variables, features)[0]

@@ -58,7 +58,7 @@ class Checkpoints(contextlib.AbstractContextManager):
             ]
             require(version <= FORMAT_VERSION, f"{self.directory}: has format version {version}; upgrade sal360-jax")
             arrays = self._manager.restore(step, args=ocp.args.Composite(state=ocp.args.StandardRestore(targets))).state
-        return jax.tree.unflatten(jax.tree.structure(template), [arrays[path] for path in targets])
+        return jax.tree.unflatten(jax.tree.structure(template), jax.device_get([arrays[path] for path in targets]))
 
 
 def _by_path(state: State) -> dict[str, jax.Array]:

@@ -37,6 +37,8 @@ def load_config(spec: str, overrides: Mapping[str, str]) -> ConfigDict:
         ) from None
     config.lock()
     defaults = flatten(config.to_dict())
+    if "checkpoint_every" in overrides and "checkpoint_gap" in defaults:
+        config.checkpoint_gap = 0.0  # The user gets every checkpoint that they ask for.
     for key, text in overrides.items():
         require(key in defaults, f"--config.{key}: no such setting{did_you_mean(key, defaults)}")
         config.update_from_flattened_dict({key: _parse(key, text, defaults[key])})

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from data_pipeline.errors import require
-from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase, State
+from sal360_jax.training.packing import Packed, pack
+from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase
 
 _PATIENCE_MS = 6 * 3600 * 1000  # Enough to prepare a large dataset. A process that dies is noticed much sooner.
 _barrier_numbers = itertools.count()
@@ -24,6 +26,11 @@ def is_primary() -> bool:
 def wait_for_all() -> None:
     """Follows work whose length differs between hosts, since collectives give up on a peer that is 30 s late."""
     ocp.multihost.get_barrier_sync_fn()(key=f"sal360-{next(_barrier_numbers)}", timeout_ms=_PATIENCE_MS)
+
+
+def as_on_primary(value: bool) -> bool:
+    """Lets all processes act alike on something that each sees differently, such as the time."""
+    return bool(multihost_utils.broadcast_one_to_all(value)) if jax.process_count() > 1 else value
 
 
 def make_mesh() -> Mesh:
@@ -62,8 +69,9 @@ def shard(local: Any, mesh: Mesh) -> Any:
 def parallel_step(phase: Phase, mesh: Mesh | AbstractMesh) -> jax.stages.Wrapped:
     """The phase's step, which also tells every process the highest signal that any has caught."""
 
-    def step(state: State, batch: Batch, clock: Clock, signals: Array) -> tuple[State, Metrics, Array]:
-        return *phase.step(state, batch, clock), jax.lax.pmax(signals[0], AXIS)
+    def step(packed: Packed, batch: Batch, clock: Clock, signals: Array) -> tuple[Packed, Metrics, Array]:
+        state, metrics = phase.step(packed.unpack(), batch, clock)
+        return pack(state), metrics, jax.lax.pmax(signals[0], AXIS)
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     # Without the variance check, gradients and collectives mean what they do under `jax.pmap`.

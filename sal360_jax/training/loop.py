@@ -15,6 +15,7 @@ from tqdm import tqdm
 from data_pipeline.errors import require
 from data_pipeline.loader import Stream, batches
 from sal360_jax.training import devices
+from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import Clock, Phase, State
 from sal360_jax.training.results import Results
 
@@ -50,8 +51,8 @@ def run_phase(
     results: Results,
     signals: list[int],
 ) -> State:
-    """Takes the steps of `span`, counted over the whole run, from `start` on."""
-    config = results.config
+    """Takes the steps of `span`, counted over the whole run, from `start` on. States are NumPy's on both sides."""
+    config, packed = results.config, devices.replicate(pack(state), mesh)
     loader = batches(
         {role: streams[role] for role in phase.sources},
         seed=config.seed,
@@ -61,6 +62,7 @@ def run_phase(
     )
     # A step's outcome is read after the next one is launched, so that the devices never wait for the host.
     unread, window, stop_signal, window_start = [], [], 0, time.perf_counter()
+    has_validation = results.data.validation is not None
     hidden = None if devices.is_primary() else True
     with tqdm(desc=phase.name, total=config.steps, initial=start, unit="step", leave=False, disable=hidden) as bar:
         for step, batch in enumerate(loader, start + 1):
@@ -68,15 +70,15 @@ def run_phase(
             flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
             batch, flags = devices.shard((batch, flags), mesh)
             if step == start + 1:
-                step_function = devices.parallel_step(phase, mesh).lower(state, batch, clock, flags).compile()
+                step_function = devices.parallel_step(phase, mesh).lower(packed, batch, clock, flags).compile()
                 devices.wait_for_all()
-            state, *outcome = step_function(state, batch, clock, flags)
+            packed, *outcome = step_function(packed, batch, clock, flags)
             unread.append((step, outcome))
 
             is_last = step == span.stop
-            validates, saves = (
-                is_last or step % every == 0 for every in (config.validate_every, config.checkpoint_every)
-            )
+            saves = is_last or (step % config.checkpoint_every == 0 and results.is_time_to_save())
+            # Without validation data it only draws samples, which is no more urgent than a checkpoint.
+            validates = is_last or (step % config.validate_every == 0 and (has_validation or results.is_time_to_save()))
             logs = validates or saves or step % config.log_every == 0 or step == start + 1
             while len(unread) > (0 if logs or stop_signal else 1):
                 done, (metrics, caught) = jax.device_get(unread.pop(0))
@@ -89,6 +91,7 @@ def run_phase(
                 row = {"step": step, "phase": phase.name} | _means(window)
                 row["seconds_per_step"] = (time.perf_counter() - window_start) / len(window)
                 if validates or saves or stop_signal:
+                    state = jax.tree.map(np.array, packed).unpack()  # A copy, since the next step reuses the memory.
                     results.require_finite(step, state)
                 results.record(row | (results.validate(state) if is_last or (validates and not stop_signal) else {}))
                 if saves or stop_signal:

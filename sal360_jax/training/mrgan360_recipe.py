@@ -6,10 +6,11 @@ from collections.abc import Collection
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import require
+from sal360_jax.models import hopper
 from sal360_jax.models.architectures import MRGANArchitecture
 from sal360_jax.models.mrgan360 import Discriminator, Generator
 from sal360_jax.training import objectives
@@ -22,7 +23,7 @@ from sal360_jax.training.examples import (
     record_key,
     whole_picture,
 )
-from sal360_jax.training.optimizer import Optimizer
+from sal360_jax.training.optimizer import Optimizer, gradients
 from sal360_jax.training.recipe import (
     MODEL,
     Batch,
@@ -36,8 +37,6 @@ from sal360_jax.training.recipe import (
     global_mean,
     named,
 )
-
-Stages = Float[Array, "stages b h w"]
 
 
 class MRGANRecipe(Recipe):
@@ -53,7 +52,7 @@ class MRGANRecipe(Recipe):
         require(config.discriminator_width > 0, "discriminator_width must be positive")
         self.architecture = MRGANArchitecture(**config.model)
         self.adversarial = config.adversarial and "labelled" in roles
-        self.generator = Generator(self.architecture)
+        self.generator = Generator(self.architecture, hopper.suits(self.architecture, self.dtype))
         self.discriminator = Discriminator(config.discriminator_width)
         self.pretrain_optimizer = Optimizer("pretrain", config.pretrain_optimizer, lambda name: name.startswith(MODEL))
         self.generator_optimizer = Optimizer("generator", config.optimizer, lambda name: name.startswith(MODEL))
@@ -83,26 +82,21 @@ class MRGANRecipe(Recipe):
             return augment(record_key(record), whole_picture(record, wrap=False), flip=self.config.flip, yaw=False)
 
         examples = jax.vmap(example)(batch["pretrain"])
-        gradients, _, metrics = self.gradients(state.weights, examples, adversarial=False)
-        return self.pretrain_optimizer.update(state, gradients, clock), metrics
+        found, metrics = self.gradients(state.weights, examples, adversarial=False)
+        return self.pretrain_optimizer.update(state, found, clock), metrics
 
     def finetune_step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         views = jax.vmap(functools.partial(panorama_view, shape=self.architecture.view_shape))(batch["labelled"])
-        generator, discriminator, metrics = self.gradients(state.weights, views, adversarial=self.adversarial)
-        state = self.generator_optimizer.update(state, generator, clock)
-        return self.discriminator_optimizer.update(state, discriminator, clock) if self.adversarial else state, metrics
+        found, metrics = self.gradients(state.weights, views, adversarial=self.adversarial)
+        state = self.generator_optimizer.update(state, found, clock)
+        return self.discriminator_optimizer.update(state, found, clock) if self.adversarial else state, metrics
 
-    def gradients(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Weights, Weights, Metrics]:
-        """The generator's and the discriminator's, from one forward pass."""
+    def gradients(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Weights, Metrics]:
+        """The generator's and the discriminator's."""
+        optimizers = [self.generator_optimizer] + [self.discriminator_optimizer] * adversarial
 
-        def of(part: Example) -> tuple[Weights, Weights, Metrics]:
-            loss = functools.partial(self.generator_loss, examples=part, adversarial=adversarial)
-            generator, (maps, metrics) = self.generator_optimizer.gradients(loss, weights)
-            if not adversarial:
-                return generator, {}, metrics
-            judgement = functools.partial(self.discriminator_loss, examples=part, maps=maps)
-            discriminator, metrics["discriminator"] = self.discriminator_optimizer.gradients(judgement, weights)
-            return generator, discriminator, metrics
+        def of(part: Example) -> tuple[Weights, Metrics]:
+            return gradients(functools.partial(self.loss, examples=part, adversarial=adversarial), weights, *optimizers)
 
         if jax.default_backend() != "cpu":
             return of(examples)
@@ -110,27 +104,28 @@ class MRGANRecipe(Recipe):
         _, each = jax.lax.scan(lambda _, part: (None, of(part)), None, jax.tree.map(lambda x: x[:, None], examples))
         return jax.tree.map(lambda x: x.mean(axis=0), each)
 
-    def generator_loss(
-        self, weights: Weights, examples: Example, *, adversarial: bool
-    ) -> tuple[Array, tuple[Stages, Metrics]]:
-        """Eq. 9, or its content term (Eq. 7) alone, summed over the stages."""
-        variables = unflatten_dict(weights, sep=".")["model"]
-        maps = jnp.asarray(self.generator.apply(variables, examples.image.astype(self.dtype)))
-        loss = global_mean(objectives.saliency_loss(maps, examples.density, examples.fixated).sum(axis=0))
-        metrics = {"content": loss}
-        if adversarial:
-            metrics["adversarial"] = global_mean(objectives.generator_loss(self._judge(weights, examples, maps)))
-            loss += metrics["adversarial"]
-        return loss, (maps, metrics | {"loss": loss})
+    def loss(self, weights: Weights, examples: Example, *, adversarial: bool) -> tuple[Array, Metrics]:
+        """Has the gradient of Eq. 9 (or of Eq. 7 alone) for the generator, and of Eq. 8 for the discriminator.
 
-    def discriminator_loss(self, weights: Weights, examples: Example, maps: Stages) -> tuple[Array, Array]:
-        real, fake = self._judge(weights, examples, examples.density[None])[0], self._judge(weights, examples, maps)
-        loss = global_mean(objectives.discriminator_loss(real, fake))
-        return loss, loss
-
-    def _judge(self, weights: Weights, examples: Example, maps: Stages) -> Float[Array, "stages b"]:
-        variables = unflatten_dict(weights, sep=".")["discriminator"]
-        images = jnp.tile(examples.image.astype(self.dtype), (len(maps), 1, 1, 1))
-        return jnp.asarray(self.discriminator.apply(variables, images, jax.lax.collapse(maps, 0, 2))).reshape(
-            len(maps), -1
+        The generator's adversarial term is the negative of the discriminator's loss on its maps. Reversing the maps'
+        gradient therefore lets one backward pass serve both networks.
+        """
+        variables, images = unflatten_dict(weights, sep="."), examples.image.astype(self.dtype)
+        maps = jnp.asarray(self.generator.apply(variables["model"], images))
+        content = global_mean(objectives.saliency_loss(maps, examples.density, examples.fixated).sum(axis=0))
+        if not adversarial:
+            return content, {"content": content, "loss": content}
+        judged = jnp.concatenate([examples.density[None], objectives.reverse_gradient(maps)])
+        logits = self.discriminator.apply(
+            variables["discriminator"], jnp.tile(images, (len(judged), 1, 1, 1)), jax.lax.collapse(judged, 0, 2)
         )
+        logits = jnp.asarray(logits).reshape(len(judged), -1)
+        deception = global_mean(objectives.generator_loss(logits[1:]))
+        judgement = global_mean(objectives.discriminator_loss(logits[0], logits[1:]))
+        metrics = {
+            "content": content,
+            "adversarial": deception,
+            "loss": content + deception,
+            "discriminator": judgement,
+        }
+        return content + judgement, metrics

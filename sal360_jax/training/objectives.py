@@ -64,6 +64,10 @@ def discriminator_loss(real_logits: Float[Array, "b"], fake_logits: Float[Array,
     return -(jax.nn.log_sigmoid(real_logits) + jax.nn.log_sigmoid(-fake_logits)).sum(axis=0)
 
 
+def reverse_gradient(x: Maps) -> Maps:
+    return 2 * jax.lax.stop_gradient(x) - x
+
+
 def fixation_map(points: Float[Array, "n 2"], shape: tuple[int, int], *, wrap: bool) -> Float[Array, "h w"]:
     """1 in each pixel that holds a point. Points that are NaN are padding."""
     rows, columns = pixel_indices(jnp.nan_to_num(points), shape, wrap=wrap)

@@ -10,7 +10,12 @@ import optax
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from sal360_jax.training.packing import Packed, pack
 from sal360_jax.training.recipe import AXIS, Clock, State, Weights
+
+
+def _is_dict(node: Any) -> bool:
+    return isinstance(node, dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,26 +26,40 @@ class Optimizer:
     rate_factor: Callable[[str], float]
 
     def init(self, weights: Weights) -> dict[str, Any]:
-        return {self.name: self._direction().init(self._trained(weights))}
+        return {self.name: self._direction().init(self.trained(weights))}
 
     def learning_rate(self, clock: Clock) -> Float[Array, ""]:
         """A linear warm-up under the poly policy. A power of 0 keeps the rate constant."""
         warm_up = jnp.minimum((clock.step + 1) / max(self.settings.warmup_steps, 1), 1)
         return self.settings.learning_rate * warm_up * (1 - clock.step / clock.steps) ** self.settings.poly_power
 
-    def gradients(self, loss: Callable[[Weights], tuple[Array, Any]], weights: Weights) -> tuple[Weights, Any]:
-        """`loss` gives the mean over all devices, and anything else to pass on."""
-        gradients, extra = jax.grad(lambda trained: loss(weights | trained), has_aux=True)(self._trained(weights))
-        return jax.lax.pmean(gradients, AXIS), extra
-
     def update(self, state: State, gradients: Weights, clock: Clock) -> State:
-        trained = self._trained(state.weights)
-        direction, memory = self._direction().update(gradients, state.optimizers[self.name], trained)
+        trained = self.trained(state.weights)
+
+        def packed(tree: Any) -> Any:
+            """Packs each dictionary of weights, by rate factor."""
+            return jax.tree.map(lambda x: self._by_factor(x) if _is_dict(x) else x, tree, is_leaf=_is_dict)
+
+        def unpacked(tree: Any) -> Any:
+            def merged(groups: dict[float, Packed]) -> Weights:
+                return {name: x for group in groups.values() for name, x in group.unpack().items()}
+
+            return jax.tree.map(lambda x: merged(x) if _is_dict(x) else x, tree, is_leaf=_is_dict)
+
+        gradients, memory, groups = packed(
+            ({name: gradients[name] for name in trained}, state.optimizers[self.name], trained)
+        )
+        direction, memory = self._direction().update(gradients, memory, groups)
         rate = self.learning_rate(clock)
-        moved = {name: value - rate * self.rate_factor(name) * direction[name] for name, value in trained.items()}
+        moved = {f: optax.tree.add_scale(group, -rate * f, direction[f]) for f, group in groups.items()}
+        moved, memory = unpacked((moved, memory))
         return State(state.weights | moved, state.optimizers | {self.name: memory})
 
-    def _trained(self, weights: Weights) -> Weights:
+    def _by_factor(self, weights: Weights) -> dict[float, Packed]:
+        factors = {name: float(self.rate_factor(name)) for name in weights}
+        return {f: pack({name: x for name, x in weights.items() if factors[name] == f}) for f in set(factors.values())}
+
+    def trained(self, weights: Weights) -> Weights:
         return {name: value for name, value in weights.items() if ".params." in name and self.rate_factor(name)}
 
     def _direction(self) -> optax.GradientTransformation:
@@ -52,3 +71,12 @@ class Optimizer:
             return optax.chain(clip, decay, optax.trace(settings.momentum))
         adam = optax.scale_by_adam(b1=settings.momentum)
         return optax.chain(clip, adam, decay) if settings.name == "adamw" else optax.chain(clip, decay, adam)
+
+
+def gradients(
+    loss: Callable[[Weights], tuple[Array, Any]], weights: Weights, *optimizers: Optimizer
+) -> tuple[Weights, Any]:
+    """Of the weights that these optimizers train. `loss` gives the mean over all devices, and anything to pass on."""
+    trained = {name: x for optimizer in optimizers for name, x in optimizer.trained(weights).items()}
+    own, extra = jax.grad(lambda trained: loss(weights | trained), has_aux=True)(trained)
+    return jax.lax.pmean(own, AXIS), extra

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import time
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sal360_jax.inference.model_file import SavedModel, write_model
 from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
+from sal360_jax.training.devices import as_on_primary
 from sal360_jax.training.history import LABELS, History
 from sal360_jax.training.recipe import MODEL, State
 from sal360_jax.training.validation import validate
@@ -35,6 +37,7 @@ class Results:
     data: RunData
     checkpoints: Checkpoints
     history: History | None
+    saved_at: float = dataclasses.field(default_factory=time.monotonic)
 
     def record(self, row: dict[str, Any]) -> None:
         if self.history:
@@ -67,12 +70,17 @@ class Results:
             "validated_on": dataset.fingerprint
         }
 
+    def is_time_to_save(self) -> bool:
+        gap = self.config.get("checkpoint_gap")
+        return not gap or as_on_primary(time.monotonic() - self.saved_at >= gap)
+
     def save(self, step: int, state: State) -> None:
         self.checkpoints.save(step, state)
-        self.finish(state)
+        self.publish(state)
+        self.saved_at = time.monotonic()
 
-    def finish(self, state: State) -> None:
-        """Writes the model and the curves, which a kill may have left behind the last checkpoint."""
+    def publish(self, state: State) -> None:
+        """Writes the model and the curves."""
         if self.history:
             write_model(self._model(state), self.workdir / "model.safetensors")
             self.history.draw_curves()
@@ -91,8 +99,9 @@ class Results:
         return f"{self.workdir}: {cause}, so training has stopped; {kept}. A lower learning rate may help"
 
     def _model(self, state: State) -> SavedModel:
-        # Copies, because the next step reuses the state's memory.
-        weights = {name.removeprefix(MODEL): np.array(x) for name, x in state.weights.items() if name.startswith(MODEL)}
+        weights = {
+            name.removeprefix(MODEL): np.asarray(x) for name, x in state.weights.items() if name.startswith(MODEL)
+        }
         start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
         return SavedModel(self.architecture, weights, self.data.description + start)
 

@@ -67,7 +67,7 @@ def train(
             log.info("Resuming from step %d.", step)
             state = checkpoints.restore(step, jax.eval_shape(recipe.initial_state, jax.random.key(0)), mesh)
         else:
-            state = devices.replicate(_first_state(recipe, start_model), mesh)
+            state = _first_state(recipe, start_model)
         devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
@@ -80,7 +80,8 @@ def train(
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
                 if end > step:
                     state = run(phase, range(first, end), max(step, first), state)
-        results.finish(state)
+        if step == config.steps:  # A kill may have left the model behind the last checkpoint.
+            results.publish(state)
         if score_tests and data.tests:
             results.test(state)
     log.info("Done. The model is %s", path / "model.safetensors")
@@ -139,7 +140,7 @@ def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> Save
 
 def _first_state(recipe: Recipe, start_model: SavedModel | None) -> State:
     known = start_model.weights if start_model else recipe.pretrained_weights()
-    state = jax.jit(recipe.initial_state)(jax.random.key(recipe.config.seed))
+    state = jax.device_get(jax.jit(recipe.initial_state)(jax.random.key(recipe.config.seed)))
     own = {name.removeprefix(MODEL): x for name, x in state.weights.items() if name.startswith(MODEL)}
     if start_model:
         require_same_shapes(own, known, recipe.config.init_from)

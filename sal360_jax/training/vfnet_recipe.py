@@ -19,7 +19,7 @@ from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.vfnet import AuxiliaryHeads, VFNet
 from sal360_jax.training import objectives
 from sal360_jax.training.examples import Example, Record, augment, record_key, whole_picture
-from sal360_jax.training.optimizer import Optimizer
+from sal360_jax.training.optimizer import Optimizer, gradients
 from sal360_jax.training.photo_wall import PHOTOS, Wall, photo_wall
 from sal360_jax.training.recipe import (
     AXIS,
@@ -87,8 +87,8 @@ class VFNetRecipe(Recipe):
 
     def step(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         loss = functools.partial(self.loss, batch=batch, clock=clock)
-        gradients, (statistics, metrics) = self.optimizer.gradients(loss, state.weights)
-        state = self.optimizer.update(state, gradients, clock)
+        found, (statistics, metrics) = gradients(loss, state.weights, self.optimizer)
+        state = self.optimizer.update(state, found, clock)
         return state._replace(weights=state.weights | statistics), metrics
 
     def loss(self, weights: Weights, batch: Batch, clock: Clock) -> tuple[Array, tuple[Weights, Metrics]]:

@@ -24,6 +24,7 @@ _FREE = (
     "precision",
     "log_every",
     "checkpoint_every",
+    "checkpoint_gap",
     "validate_every",
     "validation_views",
     "test_views",
