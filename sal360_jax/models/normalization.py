@@ -1,7 +1,6 @@
 """BatchNorm in training. Its gradient takes one reduction, where the automatic one takes several."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -14,15 +13,9 @@ Statistic = Float[Array, "groups 1 c"]
 Channels = Float[Array, "c"]
 
 
-def _cpu_sum(x: Grouped) -> Float[Array, "groups c"]:
-    """XLA writes a reduction's input to memory first. Adding its parts element-wise leaves an eighth of that."""
-    parts = jnp.split(x, math.gcd(x.shape[1], 8), axis=1)
-    return functools.reduce(jnp.add, parts).sum(axis=1)
-
-
 def _means(first: Grouped, second: Grouped) -> tuple[Statistic, Statistic]:
     if jax.default_backend() == "cpu":
-        sums = tuple(_cpu_sum(x) for x in (first, second))
+        sums = first.sum(axis=1), second.sum(axis=1)
     else:  # One reduction is one kernel.
         sums = jax.lax.reduce((first, second), (0.0, 0.0), lambda a, b: (a[0] + b[0], a[1] + b[1]), [1])
     return sums[0][:, None] / first.shape[1], sums[1][:, None] / first.shape[1]
