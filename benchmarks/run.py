@@ -20,6 +20,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such rows: {', '.join(unknown)}")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     names, turns = arguments.rows or list(ROWS), Turns()
     print("| Row | Ours | Eager | Best baseline | Speed-up over best | First call: ours, best | Peak GB: ours, best |")
     print("|---|---|---|---|---|---|---|", flush=True)
@@ -30,12 +32,17 @@ def main() -> None:
         forms = {
             name: [f for f in ("ours", *ROWS[name].baselines(has_gpu())) if f not in arguments.skip] for name in names
         }
-        # The slowest to compile start first.
-        order = sorted(((n, f) for n in names for f in forms[n]), key=lambda job: job[1] not in ("ours", "compiled"))
+        order = [(name, form) for name in names for form in forms[name]]
+        if arguments.jobs > 1:  # The slowest to compile start first.
+            order.sort(key=lambda job: job[1] not in ("ours", "compiled"))
         jobs = {job: pool.submit(turns.measure, *job, Path(folder)) for job in order}
-        for name in names:
-            results = {form: result for form in forms[name] if (result := jobs[name, form].result())}
-            print(_line(ROWS[name], results), flush=True)
+        try:
+            for name in names:
+                results = {form: result for form in forms[name] if (result := jobs[name, form].result())}
+                print(_line(ROWS[name], results), flush=True)
+        finally:  # The workers have their own process groups, which Ctrl-C does not reach.
+            pool.shutdown(wait=False, cancel_futures=True)
+            turns.kill_all()
 
 
 def _line(row: Row, results: Mapping[str, Result]) -> str:

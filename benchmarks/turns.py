@@ -53,6 +53,10 @@ class Turns:
             print(f"{label}: {outcome.strip() or 'failed: ' + errors.read()[-1000:]}", file=sys.stderr, flush=True)
         return json.loads(outcome) if outcome else None
 
+    def kill_all(self) -> None:
+        for worker in list(self._workers):
+            os.killpg(worker.pid, signal.SIGKILL)
+
     @contextlib.contextmanager
     def _alone(self, worker: subprocess.Popen) -> Iterator[None]:
         with self._lock, contextlib.ExitStack() as resume:

@@ -1,5 +1,7 @@
 """The Pallas kernels against the plain forms: simulated, or on a GPU as docs/benchmarks.md describes."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,3 +88,23 @@ def test_generator_and_its_gradients(gpu):
     assert correlation(maps, expected_maps) > 0.999 and error(maps, expected_maps) < 0.004
     errors = {name: error(found[name], x) for name, x in expected.items()}
     assert max(errors.values()) < 0.06, errors
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="the kernels need a newer Pallas")
+@pytest.mark.parametrize("batch, shape, dilations", [(6, (192, 256), (1, 16)), (200, (40, 8), (3, 9))])
+def test_the_kernels_lower_for_a_gpu_within_its_shared_memory(batch, shape, dilations):
+    generator = Generator(MRGANArchitecture(*shape, dilations=dilations, stages=2), fused=True)
+    images = jax.ShapeDtypeStruct((batch, *shape, 3), jnp.bfloat16)
+    gradient = jax.jit(jax.grad(lambda variables, images: generator.apply(variables, images).sum()))
+    traced = gradient.trace(jax.eval_shape(generator.init, jax.random.key(0), images), images)
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_without_a_hopper_gpu_the_plain_form_runs(monkeypatch):
+    monkeypatch.setenv("SAL360_HOPPER_KERNELS", "1")
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
+    for capability in ("8.0", "9.0", "10.0"):
+        monkeypatch.setattr(jax, "local_devices", lambda found=capability: [SimpleNamespace(compute_capability=found)])
+        assert hopper.suits(MRGANArchitecture(), jnp.bfloat16) == (capability == "9.0")
+        assert not hopper.suits(MRGANArchitecture(), jnp.float32)
+        assert not hopper.suits(MRGANArchitecture(cell="lstm"), jnp.bfloat16)
