@@ -15,4 +15,6 @@ def export(predictor: NetworkPredictor) -> bytes:
         return saliency / saliency.max()
 
     panorama = jax.ShapeDtypeStruct((predictor.height, 2 * predictor.height, 3), jnp.uint8)
-    return bytes(jax.export.export(jax.jit(predict), platforms=["cpu", "cuda", "tpu"])(panorama).serialize())
+    # A CPU's forms of convolution would magnify the rounding that accelerators apply to float32 by default.
+    with jax.default_matmul_precision("float32"):
+        return bytes(jax.export.export(jax.jit(predict), platforms=["cpu", "cuda", "tpu"])(panorama).serialize())

@@ -109,9 +109,8 @@ class VFNetPredictor(NetworkPredictor):
         return _fold_batch_norm(self.architecture, self.dtype, self.variables)
 
     def forward(self, pixels: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w"]:
-        return _in_parts(
-            functools.partial(vfnet_maps, self.architecture, self.dtype, self._folded), pixels, len(pixels)
-        )
+        network = functools.partial(vfnet_maps, self.architecture, self.dtype, self._folded)
+        return _in_parts(network, pixels, len(pixels))
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b h w"]:
         # On an accelerator a short batch is filled up, so that it needs no compilation of its own.

@@ -104,9 +104,8 @@ class ConvNorm(nn.Module):
 def _moved(running_mean: Array, running_var: Array, mean: Array, var: Array, count: float) -> tuple[Array, Array]:
     """Like PyTorch's, the running variance is the unbiased one."""
     mean, var = jax.lax.stop_gradient((mean[0, 0], var[0, 0] * count / max(count - 1, 1)))
-    return running_mean + (1 - NORM_MOMENTUM) * (mean - running_mean), running_var + (1 - NORM_MOMENTUM) * (
-        var - running_var
-    )
+    share = 1 - NORM_MOMENTUM
+    return running_mean + share * (mean - running_mean), running_var + share * (var - running_var)
 
 
 def latitude_weights(height: int, equator_bias: float) -> Float[np.ndarray, "height 1"]:

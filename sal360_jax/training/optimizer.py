@@ -14,8 +14,15 @@ from sal360_jax.training.packing import Packed, pack
 from sal360_jax.training.recipe import AXIS, Clock, State, Weights
 
 
-def _is_dict(node: Any) -> bool:
-    return isinstance(node, dict)
+def _map_dictionaries(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Weights, gradients and each of an optimizer's moments are one dictionary in `tree`."""
+    return jax.tree.map(
+        lambda x: function(x) if isinstance(x, dict) else x, tree, is_leaf=lambda x: isinstance(x, dict)
+    )
+
+
+def _by_name(groups: dict[float, Packed]) -> Weights:
+    return {name: x for group in groups.values() for name, x in group.unpack().items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,24 +42,12 @@ class Optimizer:
 
     def update(self, state: State, gradients: Weights, clock: Clock) -> State:
         trained = self.trained(state.weights)
-
-        def packed(tree: Any) -> Any:
-            """Packs each dictionary of weights, by rate factor."""
-            return jax.tree.map(lambda x: self._by_factor(x) if _is_dict(x) else x, tree, is_leaf=_is_dict)
-
-        def unpacked(tree: Any) -> Any:
-            def merged(groups: dict[float, Packed]) -> Weights:
-                return {name: x for group in groups.values() for name, x in group.unpack().items()}
-
-            return jax.tree.map(lambda x: merged(x) if _is_dict(x) else x, tree, is_leaf=_is_dict)
-
-        gradients, memory, groups = packed(
-            ({name: gradients[name] for name in trained}, state.optimizers[self.name], trained)
-        )
+        inputs = {name: gradients[name] for name in trained}, state.optimizers[self.name], trained
+        gradients, memory, groups = _map_dictionaries(self._by_factor, inputs)
         direction, memory = self._direction().update(gradients, memory, groups)
         rate = self.learning_rate(clock)
         moved = {f: optax.tree.add_scale(group, -rate * f, direction[f]) for f, group in groups.items()}
-        moved, memory = unpacked((moved, memory))
+        moved, memory = _map_dictionaries(_by_name, (moved, memory))
         return State(state.weights | moved, state.optimizers | {self.name: memory})
 
     def _by_factor(self, weights: Weights) -> dict[float, Packed]:
