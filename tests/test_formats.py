@@ -19,7 +19,8 @@ def test_a_released_model_file_predicts_as_it_did(network):
     np.testing.assert_allclose(saliency, np.load(RELEASED / f"{network}.npy"), atol=1e-3)
 
 
-@pytest.mark.parametrize("network", [VFNET, MRGAN])
+# Orbax describes arrays differently when they come from NumPy and from a device.
+@pytest.mark.parametrize("network", [VFNET, MRGAN, f"{MRGAN}-numpy"])
 def test_a_released_checkpoint_resumes(sal360, tmp_path, monkeypatch, network):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy"))
     workdir, arguments = tmp_path / "copy" / network, json.loads((RELEASED / "commands.json").read_text())[network]
