@@ -5,7 +5,7 @@
 Variants follow a colon and combine with commas, as in configs/mrgan360.py:quick,lstm.
 
     quick             a small network, for a first look: a few minutes on two cores
-    shipped           a model from flat photographs alone: see docs/model-card.md
+    shipped           the packaged `mrgan360` model: see docs/model-card.md
     no_discriminator  Table II
     rnn, lstm         other cells in place of the ConvGRU
 
@@ -34,7 +34,7 @@ VARIANTS = {
         "optimizer.poly_power": 0.9,
         "optimizer.clip_norm": 5.0,
     },
-    "shipped": {"steps": 6000, "model.equator_bias": 20.0},
+    "shipped": {"steps": 12000, "validate_every": 2000, "model.equator_bias": 20.0},
     "no_discriminator": {"adversarial": False},
     "rnn": {"model.cell": "rnn"},
     "lstm": {"model.cell": "lstm"},

@@ -101,7 +101,7 @@ def test_the_kernels_lower_for_a_gpu_within_its_shared_memory(batch, shape, dila
 
 
 def test_without_a_hopper_gpu_the_plain_form_runs(monkeypatch):
-    monkeypatch.setenv("SAL360_HOPPER_KERNELS", "1")
+    monkeypatch.delenv("SAL360_HOPPER_KERNELS", raising=False)
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
     for capability in ("8.0", "9.0", "10.0"):
         monkeypatch.setattr(jax, "local_devices", lambda found=capability: [SimpleNamespace(compute_capability=found)])

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from sal360_jax import e2c
 from sal360_jax.inference import backbone
 from sal360_jax.models import perturbations
 from sal360_jax.models.architectures import MRGANArchitecture
-from sal360_jax.models.layers import ConvNorm, Mode, upsample
+from sal360_jax.models.layers import FOLDED, ConvNorm, Mode, upsample
 from sal360_jax.models.mrgan360 import Generator
 from sal360_jax.models.resnet import ResNet
 
@@ -35,6 +36,19 @@ def test_batch_norm_keeps_groups_apart():
     )
     np.testing.assert_allclose(together, np.concatenate([first, second]), atol=1e-5)
     np.testing.assert_allclose(jax.tree.leaves(statistics), jax.tree.leaves(own), atol=1e-6)
+
+
+def test_a_folded_layer_serves_maps_of_both_sizes(each_form):
+    class Twice(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            layer = ConvNorm(128)
+            return layer(x, Mode()), layer(x[:, :2, :2], Mode())  # Only the first suits Winograd's tiles.
+
+    x = np.random.default_rng(0).normal(size=(1, 4, 4, 128)).astype("f")
+    expected, folded = Twice().apply(Twice().init(jax.random.key(0), x), x, mutable=FOLDED)
+    for ours, plain in zip(Twice().apply(folded, x), expected, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-4)
 
 
 def test_encoder_matches_a_pytorch_resnet34_with_imagenet_weights(imagenet):

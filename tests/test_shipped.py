@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from helpers import SHARED, correlation, needs_shared, read_rows
 from PIL import Image
 
 import sal360_jax
 from data_pipeline.layouts import open_dataset
+from sal360_jax.geometry.sphere import pixel_indices
 from sal360_jax.geometry.views import brightest_side
 from sal360_jax.inference.model_file import find_model, read_model
 from sal360_jax.torch_reference.comparison import relative_difference
@@ -58,6 +60,25 @@ def test_its_scores_on_real_gaze(model):
     scores = [sal360_jax.score(model.predict(sample.image), sample.read_map()) for sample in samples]
     assert np.mean([image["cc"] for image in scores]) >= 0.68
     assert np.mean([image["kld"] for image in scores]) <= 0.43
+
+
+def test_mrgan360_is_small_and_its_config_describes_it():
+    assert find_model("mrgan360").stat().length < 5e5
+    assert vars(read_model("mrgan360").architecture) == load_config("mrgan360:shipped", {}).model.to_dict()
+
+
+@needs_shared
+def test_mrgan360_finds_the_gaze_on_held_out_photographs():
+    model, samples = sal360_jax.load("mrgan360"), open_dataset(SHARED / "flat_gaze" / "val").samples[::17]
+    z_scores = []
+    for sample in samples:
+        saliency = model.predict_flat(sample.image)
+        z_scores.append(
+            scipy.stats.zscore(saliency, axis=None)[
+                pixel_indices(sample.read_fixations(), saliency.shape, wrap=False)
+            ].mean()
+        )
+    assert np.mean(z_scores) > 1.5
 
 
 def test_it_can_be_fine_tuned_and_made_compact_again(sal360, imagenet, scenes, tmp_path):

@@ -110,3 +110,8 @@ def test_packing_joins_only_small_floats_and_loses_nothing():
     assert [x.size for x in jax.tree.leaves(packed)] == [12, 1, 10**5]
     np.testing.assert_equal(packed.unpack(), tree)
     np.testing.assert_equal(jax.device_get(jax.jit(lambda x: pack(x.unpack()))(packed)).unpack(), tree)
+
+
+def test_packed_matrices_start_at_round_places():
+    packed = pack([np.zeros(3, "f"), np.ones((16, 16), "f"), np.zeros(1, "f"), np.full((64, 2), 2, "f")])
+    assert [np.argmax(packed.small == value) % 128 for value in (1, 2)] == [0, 0]

@@ -86,8 +86,6 @@ def find_model(name: str | os.PathLike[str]) -> epath.Path:
     if path.is_dir():
         require((path / "model.safetensors").exists(), f"{path}: holds no model.safetensors")
         return path / "model.safetensors"
-    if not path.exists() and name in ("vfnet", "mrgan360"):
-        raise InputError(f"no weights ship for {name}: train it with `sal360 train --config={name}:shipped`")
     choices = ", ".join([*shipped, "equator"])
     require(path.exists(), f"{name}: no such model; give {choices}, a work directory or a .safetensors file")
     return path

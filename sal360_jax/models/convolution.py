@@ -45,15 +45,18 @@ def conv_joined(inputs: Sequence[Features], kernel: Kernel, **options: Any) -> F
     return sum(rest, first)
 
 
-def prepare_kernel(x: Features, kernel: Kernel, *, stride: int, dilation: int) -> Array:
-    """Does once what every convolution of an input like `x` would do to its kernel. `use_prepared` reads the result."""
+def kernel_form(x: Features, shape: tuple[int, ...], *, stride: int, dilation: int) -> str:
+    """Names the way in which `prepare_kernel` can get a kernel of this shape ready for inputs like `x`."""
+    kernel = jax.ShapeDtypeStruct(shape, x.dtype)
+    suits = jax.default_backend() == "cpu" and suits_winograd(x, kernel, stride=stride, dilation=dilation)
+    return "winograd" if suits else "plain"
+
+
+def prepare_kernel(kernel: Kernel, form: str) -> Array:
+    """Does once what every convolution would do to its kernel. `use_prepared` reads the result."""
     if jax.default_backend() != "cpu":
-        return kernel.astype(x.dtype).transpose(3, 0, 1, 2)  # cuDNN's order.
-    return (
-        transform_kernel(kernel)
-        if suits_winograd(x, kernel, stride=stride, dilation=dilation)
-        else kernel.astype(x.dtype)
-    )
+        return kernel.transpose(3, 0, 1, 2)  # cuDNN's order.
+    return transform_kernel(kernel) if form == "winograd" else kernel
 
 
 def use_prepared(kernel: Array) -> Kernel:

@@ -39,9 +39,9 @@ def _stored(x: Features) -> Features:
     return jnp.asarray(x).at[0, 0, np.array([0, -1])].multiply(1, unique_indices=True)
 
 
-def suits_winograd(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> bool:
+def suits_winograd(x: Features, kernel: Kernel | jax.ShapeDtypeStruct, *, stride: int = 1, dilation: int = 1) -> bool:
     """Whether `cpu_conv` is faster with `winograd.transform_kernel(kernel)`. Few channels do not repay it."""
-    fits = (len(kernel), stride, dilation) == (3, 1, 1) and not any(side % winograd.TILE for side in x.shape[1:3])
+    fits = (kernel.shape[0], stride, dilation) == (3, 1, 1) and not any(side % winograd.TILE for side in x.shape[1:3])
     return fits and min(kernel.shape[2:]) >= 128 and x.dtype == jnp.float32
 
 

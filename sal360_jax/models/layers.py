@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from sal360_jax.geometry.sparse import resample
 from sal360_jax.geometry.sphere import equator_prior
-from sal360_jax.models.convolution import Features, conv, conv_joined, prepare_kernel, use_prepared
+from sal360_jax.models.convolution import Features, conv, conv_joined, kernel_form, prepare_kernel, use_prepared
 from sal360_jax.models.normalization import EPSILON, batch_norm
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
@@ -72,12 +72,14 @@ class ConvNorm(nn.Module):
     def __call__(self, x: Features | list[Features], mode: Mode) -> Features:
         inputs = x if isinstance(x, list) else [x]
         convolve = functools.partial(conv_joined, inputs, stride=self.stride, dilation=self.dilation, wrap=mode.wrap)
-        if self.has_variable(FOLDED, "bias"):
-            return convolve(use_prepared(self.get_variable(FOLDED, "kernel"))) + self.get_variable(FOLDED, "bias")
+        kernel_shape = (self.size, self.size, sum(part.shape[-1] for part in inputs), self.features)
+        # One layer may need two forms, since the panorama and its faces differ in size.
+        form = kernel_form(inputs[0], kernel_shape, stride=self.stride, dilation=self.dilation)
+        if self.has_variable(FOLDED, form):
+            return convolve(use_prepared(self.get_variable(FOLDED, form))) + self.get_variable(FOLDED, "bias")
 
         shape, dtype = (self.features,), inputs[0].dtype
-        channels = sum(part.shape[-1] for part in inputs)
-        kernel = self.param("kernel", he_normal, (self.size, self.size, channels, self.features))
+        kernel = self.param("kernel", he_normal, kernel_shape)
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.constant(self.initial_bias), shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
@@ -88,8 +90,7 @@ class ConvNorm(nn.Module):
             kernel, bias = kernel * gain, (bias - running_mean.value * gain).astype(dtype)
             if self.is_mutable_collection(FOLDED) and not self.is_initializing():
                 # A predictor computes these once, and keeps them in place of the layer's other variables.
-                prepared = prepare_kernel(inputs[0], kernel, stride=self.stride, dilation=self.dilation)
-                self.put_variable(FOLDED, "kernel", prepared)
+                self.put_variable(FOLDED, form, prepare_kernel(kernel.astype(dtype), form))
                 self.put_variable(FOLDED, "bias", bias)
             return convolve(kernel) + bias
 

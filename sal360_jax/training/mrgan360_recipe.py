@@ -48,7 +48,7 @@ class MRGANRecipe(Recipe):
     def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
         super().__init__(config, roles)
         has_start = "pretrain" in roles or config.init_from
-        require(has_start, "MRGAN360 only fine-tunes on panoramas: also give data.pretrain or init_from")
+        require(has_start, "MRGAN360 only fine-tunes on panoramas: also give data.pretrain or init_from=mrgan360")
         require(config.discriminator_width > 0, "discriminator_width must be positive")
         self.architecture = MRGANArchitecture(**config.model)
         self.adversarial = config.adversarial and "labelled" in roles
