@@ -48,6 +48,11 @@ def test_strided_convolution_equals_the_obvious_form(size, channels, wrap):
     assert_equals_the_obvious_form(*layer(2, 9, 12, channels, size=size), stride=2, wrap=wrap)
 
 
+@pytest.mark.parametrize("wrap", [False, True])
+def test_the_stem_equals_the_obvious_form(each_form, wrap):
+    assert_equals_the_obvious_form(*layer(2, 10, 12, 3, size=7), stride=2, wrap=wrap)
+
+
 def test_spatial_mean_is_the_mean():
     x, _ = layer(2, 5, 6, 4)
     np.testing.assert_allclose(spatial_mean(x), x.mean(axis=(1, 2), keepdims=True), atol=1e-6)

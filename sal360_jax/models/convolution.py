@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sal360_jax.models.cpu_convolution import cpu_conv, suits_winograd
-from sal360_jax.models.plain_convolution import Features, Kernel, kernel_gradient, mirrored, plain_conv, with_gradient
+from sal360_jax.models.plain_convolution import Features, Kernel, convolve, kernel_gradient, mirrored, plain_conv, with_gradient
 from sal360_jax.models.winograd import transform_kernel
 
 
@@ -17,12 +17,23 @@ def conv(x: Features, kernel: Kernel, *, stride: int = 1, dilation: int = 1, wra
     kernel = kernel.astype(x.dtype)
     if jax.default_backend() == "cpu":
         return cpu_conv(x, kernel, stride, dilation, wrap)
-    if len(kernel) == 1 and (kernel.shape[3] < 8 or x.shape[1:3] == (1, 1)):
+    if len(kernel) == 1 and kernel.shape[3] < 8:
         # Too thin for the matrix units, which would need padded copies.
         return (x[:, ::stride, ::stride, :, None].astype(jnp.float32) * kernel[0, 0]).sum(axis=3).astype(x.dtype)
     if len(kernel) == 3 and stride == 1 and dilation > 1:
         return _dilated_conv(x, kernel, dilation, wrap)
+    if (kernel.shape[:3], stride, dilation) == ((7, 7, 3), 2, 1) and x.shape[1] % 2 == x.shape[2] % 2 == 0:
+        return _stem_conv(x, kernel, wrap)
     return plain_conv(x, kernel, stride, dilation, wrap)  # Even 1×1, since cuDNN then takes the bias and ReLU too.
+
+
+def _stem_conv(x: Float[Array, "b h w 3"], kernel: Float[Array, "7 7 3 o"], wrap: bool) -> Features:
+    """Three channels miss cuDNN's fast kernels. As 2×2 blocks of four channels, it is a 4×4 convolution at stride 1."""
+    batch, height, width, _ = x.shape
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, 0), (0, 1)]).reshape(batch, height // 2, 2, width // 2, 8).swapaxes(2, 3)
+    x = jnp.pad(jax.lax.collapse(x, 3), [(0, 0), (0, 0), (2, 1), (0, 0)], "wrap" if wrap else "constant")
+    kernel = jnp.pad(kernel, [(1, 0), (1, 0), (0, 1), (0, 0)]).reshape(4, 2, 4, 8, -1).swapaxes(1, 2)
+    return convolve(x, jax.lax.collapse(kernel, 2, 4), (1, 1), [(2, 1), (0, 0)])
 
 
 def _dilated_backward(

@@ -9,6 +9,7 @@ from sal360_jax.models import row_winograd, winograd
 from sal360_jax.models.plain_convolution import (
     Features,
     Kernel,
+    convolve,
     kernel_gradient,
     mirrored,
     pad_axis,
@@ -61,7 +62,7 @@ def _grey_conv(x: Features, kernel: Kernel) -> Features:
     """Reads the channels as columns of a grey picture. For RGB, this is up to nine times faster."""
     batch, height, _, channels = x.shape
     picture, wide_kernel = x.reshape(batch, height, -1, 1), kernel.reshape(3, 3 * channels, 1, -1)
-    return row_winograd.convolve(picture, wide_kernel, (1, channels), [(1, 1), (channels, channels)])
+    return convolve(picture, wide_kernel, (1, channels), [(1, 1), (channels, channels)])
 
 
 def _forward(x: Features, kernel: Kernel, dilation: int, wrap: bool) -> Features:
@@ -78,24 +79,30 @@ def _backward(gradient: Features, x: Features, kernel: Kernel, dilation: int, wr
     input_gradient = _forward(gradient, mirrored(kernel), dilation, wrap)
     if _repays_transforming_the_kernel(x, kernel, dilation):
         return input_gradient, jax.vjp(lambda weights: _forward(x, weights, dilation, wrap), kernel)[1](gradient)[0]
+    if x.shape[-1] == 3 and dilation == 1:
+        return input_gradient, _grey_kernel_gradient(x, gradient, 3, 1, wrap)
     of_kernel = row_winograd.kernel_gradient if suits_row_winograd(x, kernel, dilation) else kernel_gradient
     return input_gradient, of_kernel(x, gradient, dilation, wrap)
 
 
-def _strided_backward(
-    gradient: Features, x: Features, kernel: Kernel, stride: int, wrap: bool
-) -> tuple[Features, Kernel]:
+def _grey_kernel_gradient(x: Features, gradient: Features, size: int, stride: int, wrap: bool) -> Kernel:
     """XLA's own weight gradient transposes the whole batch. One grey picture at a time stays in the cache."""
-    size, channels = len(kernel), x.shape[-1]
+    channels = x.shape[-1]
     height, width = (stride * (side - 1) + size for side in gradient.shape[1:3])
 
     def of_one(pair: tuple[Float[Array, "h w c"], Float[Array, "rows columns o"]]) -> Float[Array, "1 k k*c o"]:
         padded = pad_axis(pad_axis(pair[0][None], 1, size // 2), 2, size // 2, wrap=wrap)
         picture, steps = padded[:, :height, :width].reshape(1, height, -1, 1), (stride, stride * channels)
-        return row_winograd.convolve(picture, pair[1][:, :, None], (1, 1), "VALID", rhs_dilation=steps)
+        return convolve(picture, pair[1][:, :, None], (1, 1), "VALID", rhs_dilation=steps)
 
+    return jax.lax.map(of_one, (x, gradient)).sum(axis=0).reshape(size, size, channels, -1)
+
+
+def _strided_backward(
+    gradient: Features, x: Features, kernel: Kernel, stride: int, wrap: bool
+) -> tuple[Features, Kernel]:
     (input_gradient,) = jax.vjp(lambda x: plain_conv(x, kernel, stride, 1, wrap), x)[1](gradient)
-    return input_gradient, jax.lax.map(of_one, (x, gradient)).sum(axis=0).reshape(kernel.shape)
+    return input_gradient, _grey_kernel_gradient(x, gradient, len(kernel), stride, wrap)
 
 
 _conv_3x3 = with_gradient(_forward, _backward)

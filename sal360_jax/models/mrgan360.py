@@ -17,10 +17,11 @@ CellState = tuple[Features, ...] | None
 # The bias with which gates start. Half-closed gates would shrink the signal fourfold in every layer, and leave the
 # first maps so flat that their losses are mostly rounding.
 OPEN = 2.0
+SLOPE = 0.2  # Of LeakyReLU.
 
 
 def leaky_relu(x: Array) -> Array:
-    return nn.leaky_relu(x, 0.2)
+    return nn.leaky_relu(x, SLOPE)
 
 
 class ConvGRU(nn.Module):

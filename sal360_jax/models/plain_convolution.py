@@ -1,5 +1,6 @@
 """XLA's own convolution with PyTorch's padding, and a faster gradient for its 3×3 kernels."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from jaxtyping import Array, Float
 
 Features = Float[Array, "b h w c"]
 Kernel = Float[Array, "k k c o"]
+
+convolve = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 def plain_conv(x: Features, kernel: Kernel, stride: int = 1, dilation: int = 1, wrap: bool = False) -> Features:
@@ -20,14 +23,7 @@ def plain_conv(x: Features, kernel: Kernel, stride: int = 1, dilation: int = 1, 
     rows, columns = (dilation * (size // 2) for size in kernel.shape[:2])
     if wrap:
         x, columns = pad_axis(x, 2, columns, wrap=True), 0
-    return jax.lax.conv_general_dilated(
-        x,
-        kernel,
-        window_strides=(stride, stride),
-        padding=[(rows, rows), (columns, columns)],
-        rhs_dilation=(dilation, dilation),
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
+    return convolve(x, kernel, (stride, stride), [(rows, rows), (columns, columns)], rhs_dilation=(dilation, dilation))
 
 
 def pad_axis(x: Features, axis: int, amount: int, *, wrap: bool = False) -> Features:

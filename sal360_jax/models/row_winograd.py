@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from sal360_jax.models.plain_convolution import convolve
 from sal360_jax.models.winograd import INPUT, KERNEL, OUTPUT, TILE
 
 # One row of every tile. Width and channels share an axis, since loops over a few channels are slow.
 Rows = Float[Array, "b tiles dilation w*c"]
 Line = Float[Array, "pixels c"]
-
-convolve = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 def _pad(x: Array, axis: int, before: int, after: int) -> Array:
