@@ -1,6 +1,9 @@
 """JAX settings that training and prediction share."""
 
+import contextlib
+import gc
 import os
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -33,3 +36,15 @@ def compute_dtype(precision: str = "auto") -> DTypeLike:
     if precision == "auto":
         return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
     return jnp.dtype(precision).type
+
+
+@contextlib.contextmanager
+def pausing_garbage_collection() -> Iterator[None]:
+    """Tracing makes millions of objects that live on, and going through them takes a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

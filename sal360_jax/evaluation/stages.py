@@ -29,7 +29,7 @@ def score_stages(
     strips: list[Pixels] = []
     for case in cases(dataset, dataset.samples, protocols[0], stacks):
         for protocol in protocols:
-            truth = read_truth(dataset, case.sample, protocol)
+            truth = case.truth if protocol == case.protocol else read_truth(dataset, case.sample, protocol)
             stages = [
                 dataclasses.replace(case, protocol=protocol, truth=truth, prediction=unit_peak(saliency))
                 for saliency in case.prediction

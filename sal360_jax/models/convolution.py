@@ -8,7 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sal360_jax.models.cpu_convolution import cpu_conv, suits_winograd
-from sal360_jax.models.plain_convolution import Features, Kernel, convolve, kernel_gradient, mirrored, plain_conv, with_gradient
+from sal360_jax.models.plain_convolution import (
+    Features,
+    Kernel,
+    convolve,
+    kernel_gradient,
+    mirrored,
+    plain_conv,
+    with_gradient,
+)
 from sal360_jax.models.winograd import transform_kernel
 
 

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from data_pipeline.errors import InputError, require
 from data_pipeline.files import is_remote
@@ -46,19 +46,16 @@ class Checkpoints(contextlib.AbstractContextManager):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._manager.save(step, args=items, force=True)
 
-    def restore(self, step: int, template: State, mesh: Mesh) -> State:
-        """`template` gives the shapes; the checkpoint may come from any number of devices."""
-        sharding = NamedSharding(mesh, PartitionSpec())
-        targets = {
-            path: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for path, x in _by_path(template).items()
-        }
+    def restore(self, step: int, template: State) -> State:
+        """Into NumPy, whatever devices it was saved from. `template` gives the shapes."""
+        targets = {path: np.empty(x.shape, x.dtype) for path, x in _by_path(template).items()}
         with _reported(f"{self.directory / str(step)}: could not be read; delete it to resume from the one before"):
             version = self._manager.restore(step, args=ocp.args.Composite(format=ocp.args.JsonRestore())).format[
                 "version"
             ]
             require(version <= FORMAT_VERSION, f"{self.directory}: has format version {version}; upgrade sal360-jax")
             arrays = self._manager.restore(step, args=ocp.args.Composite(state=ocp.args.StandardRestore(targets))).state
-        return jax.tree.unflatten(jax.tree.structure(template), jax.device_get([arrays[path] for path in targets]))
+        return jax.tree.unflatten(jax.tree.structure(template), [arrays[path] for path in targets])
 
 
 def _by_path(state: State) -> dict[str, jax.Array]:

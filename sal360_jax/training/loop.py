@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import require
 from data_pipeline.loader import Stream, batches
+from sal360_jax.runtime import pausing_garbage_collection
 from sal360_jax.training import devices
 from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import Clock, Phase, State
@@ -70,7 +71,8 @@ def run_phase(
             flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
             batch, flags = devices.shard((batch, flags), mesh)
             if step == start + 1:
-                step_function = devices.parallel_step(phase, mesh).lower(packed, batch, clock, flags).compile()
+                with pausing_garbage_collection():
+                    step_function = devices.parallel_step(phase, mesh).lower(packed, batch, clock, flags).compile()
                 devices.wait_for_all()
             packed, *outcome = step_function(packed, batch, clock, flags)
             unread.append((step, outcome))

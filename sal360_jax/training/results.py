@@ -99,7 +99,9 @@ class Results:
         return f"{self.workdir}: {cause}, so training has stopped; {kept}. A lower learning rate may help"
 
     def _model(self, state: State) -> SavedModel:
-        weights = {name.removeprefix(MODEL): np.array(x) for name, x in state.weights.items() if name.startswith(MODEL)}
+        weights = {
+            name.removeprefix(MODEL): np.asarray(x) for name, x in state.weights.items() if name.startswith(MODEL)
+        }
         start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
         return SavedModel(self.architecture, weights, self.data.description + start)
 

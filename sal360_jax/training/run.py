@@ -16,11 +16,11 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import require
 from data_pipeline.files import is_remote
 from sal360_jax import runtime
-from sal360_jax.inference import backbone
-from sal360_jax.inference.model_file import SavedModel, read_model, require_same_shapes
+from sal360_jax.inference.model_file import SavedModel, read_model
 from sal360_jax.training import devices, workdir
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import make_streams, open_data
+from sal360_jax.training.first_state import first_state
 from sal360_jax.training.history import History
 from sal360_jax.training.loop import catching_signals, run_phase
 from sal360_jax.training.mrgan360_recipe import MRGANRecipe
@@ -65,9 +65,9 @@ def train(
 
         if step:
             log.info("Resuming from step %d.", step)
-            state = checkpoints.restore(step, jax.eval_shape(recipe.initial_state, jax.random.key(0)), mesh)
+            state = checkpoints.restore(step, jax.eval_shape(recipe.initial_state, jax.random.key(0)))
         else:
-            state = _first_state(recipe, start_model)
+            state = first_state(recipe, start_model)
         devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
@@ -136,14 +136,3 @@ def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> Save
         if f"model.{key}" not in overridden:
             config.model[key] = value
     return model
-
-
-def _first_state(recipe: Recipe, start_model: SavedModel | None) -> State:
-    known = start_model.weights if start_model else recipe.pretrained_weights()
-    state = jax.device_get(jax.jit(recipe.initial_state)(jax.random.key(recipe.config.seed)))
-    own = {name.removeprefix(MODEL): x for name, x in state.weights.items() if name.startswith(MODEL)}
-    if start_model:
-        require_same_shapes(own, known, recipe.config.init_from)
-    elif known:
-        require_same_shapes({name: x for name, x in own.items() if backbone.SCOPE in name}, known, "backbone")
-    return state._replace(weights=state.weights | {MODEL + name: x for name, x in known.items()})

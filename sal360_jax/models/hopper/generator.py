@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 
 from sal360_jax.models.architectures import MRGANArchitecture
 from sal360_jax.models.hopper.kernels import PLANE, Kernels, Planes, Product, Tile, convolve, kernel_gradient
+from sal360_jax.models.mrgan360 import SLOPE
 
-SLOPE = 0.2
 Vector = Float[Array, "b 32"]
 Tiles = list[Tile]
 
