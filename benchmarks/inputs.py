@@ -1,8 +1,10 @@
 """Inputs that all sides share."""
 
+import re
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +34,20 @@ def pixels(*shape: int) -> UInt8[np.ndarray, "..."]:
 
 
 def command(*arguments: str) -> Call:
-    """Runs Python with these arguments, in which {out} is a new folder each time."""
+    """Runs Python with these arguments, in which {out} is a new folder each time.
 
-    def call() -> None:
+    The call gives the seconds after which the program reported each of its training steps, if it has any.
+    """
+
+    def call() -> dict[int, float]:
         with tempfile.TemporaryDirectory() as out:
-            subprocess.run([sys.executable, *(text.replace("{out}", out) for text in arguments)], check=True)
+            start, line = time.perf_counter(), [sys.executable, *(text.replace("{out}", out) for text in arguments)]
+            with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as program:
+                found = (re.search(r"step (\d+)/", text) for text in program.stdout or ())
+                reports = {int(match[1]): time.perf_counter() - start for match in found if match}
+        if program.returncode:
+            raise subprocess.CalledProcessError(program.returncode, line)
+        return reports
 
     return call
 

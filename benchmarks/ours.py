@@ -9,7 +9,7 @@ import numpy as np
 
 import sal360_jax
 from benchmarks.inputs import command, pixels
-from benchmarks.rows import Call, run_steps
+from benchmarks.rows import Call, log_every, run_steps
 from sal360_jax import runtime
 from sal360_jax.geometry.density import sphere_density
 from sal360_jax.geometry.sphere import degrees_to_points
@@ -17,9 +17,10 @@ from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.networks import MRGANPredictor, VFNetPredictor
 from sal360_jax.training import devices
 from sal360_jax.training.config import load_config
+from sal360_jax.training.first_state import first_state
 from sal360_jax.training.mrgan360_recipe import MRGANRecipe
 from sal360_jax.training.packing import pack
-from sal360_jax.training.recipe import MODEL, Clock, Recipe, State
+from sal360_jax.training.recipe import MODEL, Clock, Recipe
 from sal360_jax.training.vfnet_recipe import VFNetRecipe
 
 FIXATIONS = np.random.default_rng(0).laplace(0, (60, 18), (2000, 2)).clip((-180, -90), (180, 90))
@@ -27,17 +28,15 @@ FIXATIONS = np.random.default_rng(0).laplace(0, (60, 18), (2000, 2)).clip((-180,
 
 def _recipe(network: str) -> Recipe:
     kind = VFNetRecipe if network == "vfnet" else MRGANRecipe
-    return kind(load_config(network, {}), kind.scene_roles)
-
-
-def _state(recipe: Recipe) -> State:
-    return jax.device_get(jax.jit(recipe.initial_state)(jax.random.key(0)))
+    return kind(load_config(network, {"backbone": ""} if network == "vfnet" else {}), kind.scene_roles)
 
 
 def _model(network: str) -> SavedModel:
     recipe = _recipe(network)
     weights = {
-        name.removeprefix(MODEL): np.asarray(x) for name, x in _state(recipe).weights.items() if name.startswith(MODEL)
+        name.removeprefix(MODEL): np.asarray(x)
+        for name, x in first_state(recipe).weights.items()
+        if name.startswith(MODEL)
     }
     return SavedModel(recipe.architecture, weights, "nothing")
 
@@ -57,7 +56,7 @@ def _step(network: str) -> Call:
         }
         for role, source in phase.sources.items()
     }
-    state, clock = devices.replicate((pack(_state(recipe)), Clock(*np.array([0, 100], np.float32))), mesh)
+    state, clock = devices.replicate((pack(first_state(recipe)), Clock(*np.array([0, 100], np.float32))), mesh)
     batch, signals = devices.shard((records, np.zeros(1, np.int32)), mesh)
     step = devices.parallel_step(phase, mesh)
 
@@ -105,9 +104,8 @@ class Cases:
     def training_run(self) -> Call:
         self.uses_device = False
         data = [f"--config.data.labelled={self.inputs}/train", f"--config.data.unlabelled={self.inputs}/unlabelled"]
-        return command(
-            "-m", "sal360_jax", "train", "--config=vfnet", "--workdir={out}", f"--config.steps={run_steps()}", *data
-        )
+        length = [f"--config.steps={run_steps()}", f"--config.log_every={log_every()}"]
+        return command("-m", "sal360_jax", "train", "--config=vfnet", "--workdir={out}", *length, *data)
 
     def files_to_maps(self) -> Call:
         self.uses_device = False

@@ -16,7 +16,7 @@ import torch._functorch.config
 from torch import Tensor, nn
 
 from benchmarks.inputs import command
-from benchmarks.rows import Call, run_steps
+from benchmarks.rows import Call
 from sal360_jax.torch_reference.mrgan360 import Discriminator, Generator, dense_projection
 from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
 from sal360_jax.torch_reference.steps import Labelled, MRGANTrainer, VFNetTrainer
@@ -138,9 +138,7 @@ class Cases(Form):
         return self.timed(lambda: dense_projection(generator, panorama, (192, 256), [(0, 0), (30, 30), (60, 60)]))
 
     def training_run(self) -> Call:
-        return command(
-            "-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}", str(run_steps())
-        )
+        return command("-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}")
 
     def files_to_maps(self) -> Call:
         return command("-m", "benchmarks.pytorch_scripts", "predict", self.form, f"{self.inputs}/8k", "{out}")

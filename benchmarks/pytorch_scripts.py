@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from benchmarks.pytorch import DEVICE, Form
+from benchmarks.rows import log_every, run_steps
 from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
 from sal360_jax.torch_reference.steps import VFNetTrainer
 from sal360_jax.torch_reference.vfnet import VFNet
@@ -45,7 +46,7 @@ def _labelled(image: Path) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
-def train(form: Form, folder: Path, out: Path, steps: str) -> None:
+def train(form: Form, folder: Path, out: Path) -> None:
     """Decodes once and keeps the data on the device."""
     trainer = VFNetTrainer(form.for_training(VFNet()), form.for_training(AuxiliaryHeads()))
     labelled = [
@@ -60,11 +61,15 @@ def train(form: Form, folder: Path, out: Path, steps: str) -> None:
         trainer.step((form.place(images), density, fixated), form.place(unlabelled[chosen]), 1.0)
 
     launch = form.launcher(step, gradients=True)
-    for _ in range(int(steps)):
+    for number in range(1, run_steps() + 1):
         launch()
+        if number in (1, run_steps()) or number % log_every() == 0:
+            if DEVICE == "cuda":
+                torch.cuda.synchronize()
+            print(f"step {number}/{run_steps()}", flush=True)
     torch.save([part.state_dict() for part in (trainer.model, trainer.auxiliary, trainer.optimizer)], out / "last.pt")
 
 
 if __name__ == "__main__":
-    program, name, source, target, *rest = sys.argv[1:]
-    (train if program == "train" else predict)(Form(name), Path(source), Path(target), *rest)  # type: ignore[operator]
+    program, name, source, target = sys.argv[1:]
+    (train if program == "train" else predict)(Form(name), Path(source), Path(target))

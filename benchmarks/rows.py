@@ -17,6 +17,10 @@ def run_steps() -> int:
     return 2000 if has_gpu() else 6
 
 
+def log_every() -> int:
+    return 20 if has_gpu() else 5
+
+
 @dataclasses.dataclass(frozen=True)
 class Row:
     title: str

@@ -5,11 +5,11 @@ import concurrent.futures
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.rows import ROWS, Row, has_gpu
-from benchmarks.turns import Result, Turns
+from benchmarks import table
+from benchmarks.rows import ROWS, has_gpu
+from benchmarks.turns import Turns
 
 
 def main() -> None:
@@ -23,8 +23,7 @@ def main() -> None:
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     names, turns = arguments.rows or list(ROWS), Turns()
-    print("| Row | Ours | Eager | Best baseline | Speed-up over best | First call: ours, best | Peak GB: ours, best |")
-    print("|---|---|---|---|---|---|---|", flush=True)
+    print(table.HEADER, flush=True)
     with tempfile.TemporaryDirectory() as folder, concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
         if any(ROWS[name].reads_files for name in names):
             # In a process of its own, because children inherit their parent's peak memory.
@@ -37,29 +36,17 @@ def main() -> None:
             order.sort(key=lambda job: job[1] not in ("ours", "compiled"))
         jobs = {job: pool.submit(turns.measure, *job, Path(folder)) for job in order}
         try:
+            results = {}
             for name in names:
-                results = {form: result for form in forms[name] if (result := jobs[name, form].result())}
-                print(_line(ROWS[name], results), flush=True)
+                results[name] = {form: result for form in forms[name] if (result := jobs[name, form].result())}
+                print(table.line(ROWS[name], results[name]), flush=True)
         finally:  # The workers have their own process groups, which Ctrl-C does not reach.
             pool.shutdown(wait=False, cancel_futures=True)
             turns.kill_all()
-
-
-def _line(row: Row, results: Mapping[str, Result]) -> str:
-    baselines = [form for form in results if form != "ours"]
-    best = min(baselines, key=lambda form: results[form]["seconds"], default="")
-
-    def shown(form: str, key: str = "seconds") -> str:
-        if form not in results:
-            return "–"
-        value = results[form][key]
-        return f"{value:.1f}" if key == "peak_gb" else f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
-
-    ratio = f"{results[best]['seconds'] / results['ours']['seconds']:.2f}×" if best and "ours" in results else "–"
-    pairs = [f"{shown('ours', key)}, {shown(best, key)}" for key in ("first_call", "peak_gb")]
-    return (
-        f"| {' | '.join([row.title, shown('ours'), shown('eager'), f'{shown(best)} {best}'.strip(), ratio, *pairs])} |"
-    )
+    if "training_run" in results:
+        print("\n" + table.pace(results["training_run"], results.get("vfnet_step", {})))
+    if failed := [f"{name} ({form})" for name, form in order if form not in results[name]]:
+        sys.exit(f"\nThese failed, and are missing from the table: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

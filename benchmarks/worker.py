@@ -7,15 +7,22 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.rows import READY, ROWS, Call, has_gpu
 from sal360_jax.huge_pages import restart_with_huge_pages
 
 
-def _seconds(call: Call) -> float:
+def _timed(call: Call) -> tuple[float, Any]:
     start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    outcome = call()
+    return time.perf_counter() - start, outcome
+
+
+def pace(reports: dict[int, float]) -> dict[str, float]:
+    """The last report is left out, since it waits for the work that ends a run."""
+    *_, late, _ = sorted(reports)
+    return {"first_step": reports[1], "later_step": (reports[late] - reports[1]) / (late - 1)}
 
 
 def main(name: str, form: str, inputs: str) -> None:
@@ -30,14 +37,14 @@ def main(name: str, form: str, inputs: str) -> None:
     first_call = time.perf_counter() - start  # With set-up, where some forms compile.
     print(READY, flush=True)
     input()
-    times, budget = [_seconds(call)], 0.5 if has_gpu() else 4
+    seconds, outcome = _timed(call)
+    times, budget = [seconds], 0.5 if has_gpu() else 4
     while sum(times) < budget or (len(times) < 3 and sum(times) < 8):
-        times.append(_seconds(call))
+        times.append(_timed(call)[0])
     host = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak = cases.peak_device_bytes() or host * (1 if sys.platform == "darwin" else 1024)
-    print(
-        json.dumps({"seconds": statistics.median(times), "first_call": first_call, "peak_gb": peak / 1e9}), flush=True
-    )
+    result = {"seconds": statistics.median(times), "first_call": first_call, "peak_gb": peak / 1e9}
+    print(json.dumps(result | (pace(outcome) if name == "training_run" else {})), flush=True)
 
 
 if __name__ == "__main__":
