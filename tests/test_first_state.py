@@ -35,7 +35,7 @@ def test_the_first_state_is_distributed_as_flax_would_draw_it(network):
 
 def test_kernels_depend_on_the_seed_and_the_layer_alone():
     first, reseeded, ablated = (
-        first_state(each) for each in (recipe(VFNET), recipe(VFNET, seed=1), recipe(VFNET, "quick,mc"))
+        first_state(each) for each in (recipe(VFNET), recipe(VFNET, seed=2), recipe(VFNET, "quick,mc"))
     )
     assert abs(correlation(standardised_kernels(first), standardised_kernels(reseeded))) < 0.05
     kernels = [x.tobytes() for name, x in first.weights.items() if name.endswith("kernel")]
