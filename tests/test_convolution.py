@@ -31,7 +31,7 @@ def test_convolution_and_its_gradients_equal_the_obvious_form(each_form, dilatio
 
 
 @pytest.mark.parametrize("wrap", [False, True])
-@pytest.mark.parametrize("height, dilation", [(24, 1), (23, 3), (24, 6)])
+@pytest.mark.parametrize("height, dilation", [(24, 1), (23, 1), (35, 3), (36, 6)])
 def test_winograd_on_rows_equals_the_obvious_form(height, dilation, wrap):
     x, kernel = layer(2, height, 45, 17)
     assert suits_row_winograd(x, kernel, dilation)

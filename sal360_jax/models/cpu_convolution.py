@@ -53,7 +53,7 @@ def _repays_transforming_the_kernel(x: Features, kernel: Kernel, dilation: int) 
 def suits_row_winograd(x: Features, kernel: Kernel, dilation: int) -> bool:
     """Not for small maps, thin layers, or a dilation whose tiles would be over a quarter padding."""
     batch, height, width, _ = x.shape
-    padded = (height + -height % (winograd.TILE * dilation)) * (width + dilation)
+    padded = (height + -height % (row_winograd.TILE * dilation)) * (width + dilation)
     repays = batch * height * width >= 2048 and min(kernel.shape[2:]) > 16 and 0.75 * padded <= height * width
     return repays and x.dtype == jnp.float32
 

@@ -1,7 +1,7 @@
-"""3×3 convolution by Winograd's F(4, 3) down the columns only: half the multiplications.
+"""3×3 convolution by Winograd's F(6, 3) down the columns only: four ninths of the multiplications.
 
-With few channels, the second transform of `winograd` costs more than it saves. Here each tile of four rows becomes six
-rows, and each of the six has a 1×3 kernel. The rows that share a kernel are laid end to end as one long line, because
+With few channels, the second transform of `winograd` costs more than it saves. Here each tile of six rows becomes eight
+rows, and each of the eight has a 1×3 kernel. The rows that share a kernel are laid end to end as one long line, because
 XLA shares out a convolution among threads only along the width.
 """
 
@@ -14,7 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from sal360_jax.models.plain_convolution import convolve
-from sal360_jax.models.winograd import INPUT, KERNEL, OUTPUT, TILE
+from sal360_jax.models.winograd import matrices
+
+INPUT, KERNEL, OUTPUT = matrices(0, 1, -1, 2, -2, 1 / 2, -1 / 2)
+TILE = len(OUTPUT)
 
 # One row of every tile. Width and channels share an axis, since loops over a few channels are slow.
 Rows = Float[Array, "b tiles dilation w*c"]

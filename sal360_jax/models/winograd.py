@@ -8,19 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-TILE = 4
-INPUT = np.array(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+
+def matrices(*points: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The transforms of the input, the kernel and the output, for tiles of one pixel fewer than there are points.
+
+    They evaluate polynomials at these points and at infinity, and interpolate them back (Toom and Cook).
+    """
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    interpolation = np.linalg.inv(evaluation(len(points) + 1)).round(12)  # Zeros must be exact, to be skipped.
+    return interpolation.T, evaluation(3), evaluation(len(points) - 1).T
+
+
+INPUT, KERNEL, OUTPUT = matrices(0, 1, -1, 2, -2)
+TILE = len(OUTPUT)
 
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
