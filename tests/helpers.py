@@ -13,8 +13,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs real gaze d
 VFNET, MRGAN = "vfnet", "mrgan360"
 TINY = {
     VFNET: {"model.width": 4, "model.channels": 4, "consistency.perturbations": "dropout,drop_view"}
-    # At about two seeds in five, rounding tips a ReLU or a maximum within eight steps, and runs on other devices part.
-    | {"optimizer.name": "sgd", "seed": 1},
+    | {"optimizer.name": "sgd"},
     MRGAN: {"model.view_height": 16, "model.view_width": 16, "model.channels": 4, "model.dilations": "1,2"}
     | {"model.stages": 2, "discriminator_width": 2, "validation_views": 6, "test_views": 6},
 }
@@ -26,6 +25,8 @@ def train_arguments(network, scenes, workdir, **changes):
     key, part = EXTRA_DATA[network]
     settings = TINY[network] | {"steps": 8, "batch_size": 4, "log_every": 1, "checkpoint_every": 2}
     settings |= {"data.labelled": scenes / "train", "data.validation": scenes / "val", key: scenes / part}
+    if network == VFNET:  # Rounding tips a ReLU now and then, and at a real rate so small a network magnifies that.
+        settings["optimizer.learning_rate"] = 1e-5
     settings |= {name.replace("__", "."): value for name, value in changes.items()}
     flags = [f"--config.{name}={value}" for name, value in settings.items() if value is not None]
     return ["train", f"--config={ROOT}/configs/{network}.py:quick", f"--workdir={workdir}", *flags]

@@ -10,6 +10,7 @@ import time
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from helpers import MRGAN, ROOT, VFNET, random_batch, read_rows, train_arguments
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
@@ -55,7 +56,15 @@ def wait_until(condition, running):
         time.sleep(0.005)
 
 
+def optimizer_memory(workdir):
+    """The running means of all steps' gradients."""
+    state = ocp.PyTreeCheckpointer().restore(workdir / "checkpoints" / "8" / "state")
+    return np.concatenate([x.ravel() for name, x in sorted(state.items()) if name.startswith("optimizers") and x.ndim])
+
+
 def assert_same_run(workdir, reference):
+    found, expected = optimizer_memory(workdir), optimizer_memory(reference)
+    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
     for row, expected in zip(read_rows(workdir), read_rows(reference), strict=True):
         del row["seconds_per_step"], expected["seconds_per_step"]
         assert row == pytest.approx(expected, abs=1e-4)
