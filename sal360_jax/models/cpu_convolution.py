@@ -79,7 +79,7 @@ def _backward(gradient: Features, x: Features, kernel: Kernel, dilation: int, wr
     input_gradient = _forward(gradient, mirrored(kernel), dilation, wrap)
     if _repays_transforming_the_kernel(x, kernel, dilation):
         return input_gradient, jax.vjp(lambda weights: _forward(x, weights, dilation, wrap), kernel)[1](gradient)[0]
-    if x.shape[-1] == 3 and dilation == 1:
+    if x.shape[-1] == 3 and dilation == 1 and x.dtype == jnp.float32:
         return input_gradient, _grey_kernel_gradient(x, gradient, 3, 1, wrap)
     of_kernel = row_winograd.kernel_gradient if suits_row_winograd(x, kernel, dilation) else kernel_gradient
     return input_gradient, of_kernel(x, gradient, dilation, wrap)
