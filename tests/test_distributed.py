@@ -72,8 +72,8 @@ def assert_same_run(workdir, reference):
         np.testing.assert_allclose(read_model(workdir).weights[name], expected, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("network", [VFNET, MRGAN])
-@pytest.mark.parametrize("processes, devices", [(1, 4), (2, 2)])
+# VFNet is slow to compile, and runs on two processes in the test of a killed run.
+@pytest.mark.parametrize("network, processes, devices", [(VFNET, 1, 4), (MRGAN, 1, 4), (MRGAN, 2, 2)])
 def test_the_result_does_not_depend_on_the_devices(trained, scenes, tmp_path, network, processes, devices):
     with launched(train_arguments(network, scenes, tmp_path), devices=devices, processes=processes) as running:
         assert statuses(running) == [0] * processes

@@ -21,10 +21,10 @@ def standardised_kernels(state):
     return np.concatenate([x.ravel() * np.sqrt(np.prod(x.shape[:-1]) / 2) for _, x in sorted(kernels.items())])
 
 
-@pytest.mark.parametrize("network", [VFNET, MRGAN])
-def test_the_first_state_is_distributed_as_flax_would_draw_it(network):
-    ours = first_state(recipe(network))
-    flax = jax.device_get(jax.jit(recipe(network).initial_state)(jax.random.key(1)))
+@pytest.mark.parametrize("network, variant", [(VFNET, "quick,ac,no_multilevel"), (MRGAN, "quick")])
+def test_the_first_state_is_distributed_as_flax_would_draw_it(network, variant):
+    ours = first_state(recipe(network, variant))
+    flax = jax.device_get(jax.jit(recipe(network, variant).initial_state)(jax.random.key(1)))
     assert gc.isenabled()
     np.testing.assert_equal(ours.optimizers, flax.optimizers)
     others = [{name: x for name, x in state.weights.items() if not name.endswith("kernel")} for state in (ours, flax)]

@@ -135,6 +135,7 @@ def test_a_run_can_start_from_a_saved_model(sal360, trained, scenes, tmp_path, n
 
 def test_vfnet_learns_from_flat_photographs_on_a_frozen_backbone(sal360, trained, scenes, tmp_path):
     changes = {"data__pretrain": scenes / "flat", "data__labelled": None, "data__unlabelled": None}
+    changes["optimizer__learning_rate"] = 5e-3
     assert (
         sal360(*train_arguments(VFNET, scenes, tmp_path, init_from=trained[VFNET], freeze_backbone=True, **changes))[0]
         == 0
