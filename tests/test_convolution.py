@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import obvious_conv
 
-from sal360_jax.models.convolution import conv, spatial_mean
+from sal360_jax.models.convolution import conv, spatial_max, spatial_mean
 from sal360_jax.models.cpu_convolution import suits_row_winograd, suits_winograd
 
 
@@ -56,3 +56,10 @@ def test_the_stem_equals_the_obvious_form(each_form, wrap):
 def test_spatial_mean_is_the_mean():
     x, _ = layer(2, 5, 6, 4)
     np.testing.assert_allclose(spatial_mean(x), x.mean(axis=(1, 2), keepdims=True), atol=1e-6)
+
+
+def test_spatial_max_and_its_gradient_equal_the_obvious_form():
+    x, _ = layer(2, 5, 6, 4)
+    forms = spatial_max, lambda x: x.max(axis=(1, 2), keepdims=True)
+    ours, plain = (jax.value_and_grad(lambda x, form=form: (form(x) ** 3).sum())(x) for form in forms)
+    jax.tree.map(np.testing.assert_array_equal, ours, plain)

@@ -30,10 +30,13 @@ def launched(arguments, *, devices, processes=1, program=ROOT / "train.py"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num-processes={processes}"]
+    # This compiles sooner, and rounds unevenly enough to expose a gradient that counts on equal values.
+    # One device keeps the flags under which its step is cached.
+    flags = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0" * (devices > 1)
     running = [
         subprocess.Popen(
             [sys.executable, program, *arguments[1:], *([*cluster, f"--process-id={i}"] if processes > 1 else [])],
-            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": flags},
         )
         for i in range(processes)
     ]

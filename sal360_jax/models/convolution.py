@@ -89,3 +89,17 @@ def spatial_mean(x: Features) -> Float[Array, "b 1 1 c"]:
     batch, height, width, channels = x.shape
     row = jnp.ones((batch, 1, height), x.dtype) @ jax.lax.collapse(x, 2)
     return row.reshape(batch, 1, width, channels).mean(axis=2, keepdims=True) / height
+
+
+@jax.custom_jvp
+def spatial_max(x: Features) -> Float[Array, "b 1 1 c"]:
+    return x.max(axis=(1, 2), keepdims=True)
+
+
+@spatial_max.defjvp
+def _spatial_max_jvp(primals: tuple[Features], tangents: tuple[Features]) -> tuple[Array, Array]:
+    """JAX's own rule looks for values that equal the maximum. If XLA recomputes them otherwise rounded, it is 0 / 0."""
+    (x,), (tangent,) = primals, tangents
+    place = jax.lax.collapse(x, 1, 3).argmax(axis=1)[:, None, None]
+    is_peak = jnp.arange(x.shape[1] * x.shape[2]).reshape(*x.shape[1:3], 1) == place
+    return spatial_max(x), jnp.where(is_peak, tangent, 0).sum(axis=(1, 2), keepdims=True)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.convolution import Features, spatial_mean
+from sal360_jax.models.convolution import Features, spatial_max, spatial_mean
 from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, latitude_weights, upsample
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.resnet import ResNet
@@ -62,7 +62,7 @@ class VFAI(nn.Module):
         if self.fusion == "ac":
             return nn.relu(ConvNorm(channels, name="fuse")(summed, mode))
         mixed = MultiScaleFusion(name="mix")(summed, mode)  # Eq. 1
-        pooled = spatial_mean(mixed) + mixed.max(axis=(1, 2), keepdims=True)
+        pooled = spatial_mean(mixed) + spatial_max(mixed)
         attention = nn.sigmoid(dense(channels, pooled, name="channel_attention"))  # Eq. 4
         if self.fusion == "vfai":
             attention = attention * self.viewport_attention(mixed)
