@@ -20,7 +20,7 @@ from sal360_jax.training.config import load_config
 from sal360_jax.training.first_state import first_state
 from sal360_jax.training.mrgan360_recipe import MRGANRecipe
 from sal360_jax.training.packing import pack
-from sal360_jax.training.recipe import MODEL, Clock, Recipe
+from sal360_jax.training.recipe import Clock, Recipe
 from sal360_jax.training.vfnet_recipe import VFNetRecipe
 
 FIXATIONS = np.random.default_rng(0).laplace(0, (60, 18), (2000, 2)).clip((-180, -90), (180, 90))
@@ -33,12 +33,7 @@ def _recipe(network: str) -> Recipe:
 
 def _model(network: str) -> SavedModel:
     recipe = _recipe(network)
-    weights = {
-        name.removeprefix(MODEL): np.asarray(x)
-        for name, x in first_state(recipe).weights.items()
-        if name.startswith(MODEL)
-    }
-    return SavedModel(recipe.architecture, weights, "nothing")
+    return SavedModel(recipe.architecture, first_state(recipe).model_weights(), "nothing")
 
 
 def _step(network: str) -> Call:

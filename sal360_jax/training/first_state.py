@@ -21,7 +21,7 @@ def first_state(recipe: Recipe, start_model: SavedModel | None = None) -> State:
     key = jax.random.key(recipe.config.seed)
     with pausing_garbage_collection():
         state = jax.device_get(jax.jit(functools.partial(_with_blank_kernels, recipe))(key))
-    own = {name.removeprefix(MODEL): x for name, x in state.weights.items() if name.startswith(MODEL)}
+    own = state.model_weights()
     if start_model:
         require_same_shapes(own, known, recipe.config.init_from)
     elif known:

@@ -27,6 +27,10 @@ class State(NamedTuple):
     weights: Weights
     optimizers: dict[str, Any]
 
+    def model_weights(self) -> dict[str, Any]:
+        """What prediction needs, under the names that a model file uses."""
+        return {name.removeprefix(MODEL): x for name, x in self.weights.items() if name.startswith(MODEL)}
+
 
 class Clock(NamedTuple):
     """Where a step is in its phase. These are arguments, so that runs of any length share their compiled code."""

@@ -21,7 +21,7 @@ from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
 from sal360_jax.training.devices import as_on_primary
 from sal360_jax.training.history import LABELS, History
-from sal360_jax.training.recipe import MODEL, State
+from sal360_jax.training.recipe import State
 from sal360_jax.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -99,11 +99,8 @@ class Results:
         return f"{self.workdir}: {cause}, so training has stopped; {kept}. A lower learning rate may help"
 
     def _model(self, state: State) -> SavedModel:
-        weights = {
-            name.removeprefix(MODEL): np.asarray(x) for name, x in state.weights.items() if name.startswith(MODEL)
-        }
         start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
-        return SavedModel(self.architecture, weights, self.data.description + start)
+        return SavedModel(self.architecture, state.model_weights(), self.data.description + start)
 
     def _score(self, model: SavedModel, dataset: Dataset, views: int | None) -> tuple[Scores, bytes]:
         return validate(make_predictor(model, views=views, precision=self.config.precision), dataset)
