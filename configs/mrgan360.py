@@ -57,7 +57,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "test_views": 486,
         "precision": "auto",
         "init_from": "",
-        "data": {"pretrain": "", "labelled": "", "validation": "", "test": ""},
+        "data": {"pretrain": "", "labelled": "", "validation": "", "test": "", "projection": "auto"},
         "model": {
             "view_height": 192,
             "view_width": 256,

@@ -84,7 +84,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "checkpoint_gap": 60.0,  # The fewest seconds between checkpoints. A GPU takes those steps in a few.
         "precision": "auto",
         "init_from": "",
-        "data": {"labelled": "", "unlabelled": "", "pretrain": "", "validation": "", "test": ""},
+        "data": {"labelled": "", "unlabelled": "", "pretrain": "", "validation": "", "test": "", "projection": "auto"},
         "model": {
             "height": 256,
             "blocks": (3, 4, 6, 3),

@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from sal360_jax.data_pipeline.errors import first_few, require
-from sal360_jax.data_pipeline.gaze import read_gaze
+from sal360_jax.data_pipeline.fixations import Fixations, Points
+from sal360_jax.data_pipeline.framing import Framing, find_framing
 from sal360_jax.data_pipeline.maps import read_map
-from sal360_jax.data_pipeline.panoramas import is_panoramic
-from sal360_jax.data_pipeline.pictures import picture_shape
+from sal360_jax.data_pipeline.outputs import Origins
+from sal360_jax.data_pipeline.pictures import open_picture, picture_shape
 
-Points = Float[np.ndarray, "n 2"]  # (u, v), from 0 to 1 across and down the picture.
+GazeReader = Callable[[Path, tuple[int, int]], Points]  # From a file and the picture's shape to points on the picture.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,24 +26,47 @@ class Sample:
     image: Path
     map: Path | None = None
     gaze: tuple[Path, ...] = ()
-    gaze_reader: Callable[[Path, tuple[int, int]], Points] = read_gaze
+    gaze_reader: GazeReader | None = None  # For files that are not gaze tables.
+    unread_map: Path | None = None  # A file that may be meant as its map, but has another name or kind.
+    projection: str = "auto"
 
     @functools.cached_property
     def shape(self) -> tuple[int, int]:
         return picture_shape(self.image)
 
+    @functools.cached_property
+    def framing(self) -> Framing | None:
+        with open_picture(self.image) as image:
+            return find_framing(image, str(self.image), self.projection)
+
     def read_map(self) -> Float[np.ndarray, "h w"] | None:
+        """As stored."""
         if self.map is None:
             return None
         values = read_map(self.map, [self.shape])
         require(values.any(), f"{self.map}: the label is zero everywhere")
-        (height, width), (image_height, image_width) = values.shape, self.shape
-        fits = abs(width * image_height / (height * image_width) - 1) < 0.05
-        require(fits, f"{self.map}: is {width}×{height}, not the shape of its {image_width}×{image_height} picture")
         return values
 
-    def read_fixations(self) -> Points:
-        return np.concatenate([np.empty((0, 2)), *(self.gaze_reader(path, self.shape) for path in self.gaze)])
+    def read_fixations(self, framing: Framing | None = None) -> Points:
+        """On the sphere of `framing`, or without one on the picture."""
+        parts = [np.empty((0, 2))]
+        for path in self.gaze:
+            points, on_sphere = self._read_gaze(path)
+            require(
+                framing or not on_sphere,
+                f"{path}: holds lon,lat, but its dataset is not of 2:1 panoramas. If the pictures span the sphere, "
+                "use --projection equirectangular (in training, data.projection); if they are flat, give x,y",
+            )
+            parts.append(framing.to_sphere(points) if framing and not on_sphere else points)
+        require(self.map or sum(map(len, parts)), f"{first_few(self.gaze or [self.image])}: holds no fixations")
+        return np.concatenate(parts)
+
+    def _read_gaze(self, path: Path) -> Fixations:
+        if self.gaze_reader:
+            return Fixations(self.gaze_reader(path, self.shape))
+        from sal360_jax.data_pipeline.gaze import read_gaze  # pandas is slow to import.
+
+        return read_gaze(path, self.shape, self.image.stem)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +90,7 @@ class Dataset:
     layout: Layout
     split: str
     samples: tuple[Sample, ...]
+    splits: tuple[str, ...] = ()  # All that the folder has of its own.
 
     def __str__(self) -> str:
         return str(self.root) if self.split == "all" else f"{self.root}:{self.split}"
@@ -74,7 +99,11 @@ class Dataset:
     def is_flat(self) -> bool:
         """Whether it holds ordinary photographs. A few of those may be 2:1 by chance."""
         some = self.samples[:: max(len(self.samples) // 25, 1)]
-        return 2 * sum(is_panoramic(sample.shape) for sample in some) < len(some)
+        return 2 * sum(sample.framing is not None for sample in some) < len(some)
+
+    def framing(self, sample: Sample) -> Framing | None:
+        """None in a dataset of photographs."""
+        return None if self.is_flat else sample.framing or Framing(sample.shape)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -83,16 +112,28 @@ class Dataset:
             return hashlib.sha256("".join(pool.map(_digest, self.samples)).encode()).hexdigest()[:16]
 
     def require_labels(self) -> None:
+        origins = Origins()
+        for sample in self.samples:
+            require(
+                not sample.unread_map,
+                f"{sample.unread_map}: is no picture's map. Name each map after its picture, as in "
+                f"{sample.image.stem}.png, .npy or .mat, or move the file away to use the fixations",
+            )
+            require(
+                not sample.map or origins.command(sample.map) != "predict",
+                f"{sample.map}: is a prediction by sal360, and no true map; move the predictions out of the dataset",
+            )
         missing = [sample.image.name for sample in self.samples if not (sample.map or sample.gaze)]
         require(len(missing) < len(self.samples), f"{self}: has no labels (maps/ or fixations/ beside images/)")
         require(not missing, f"{self}: no map and no fixations for {first_few(missing)}")
 
     def without_labels(self) -> "Dataset":
-        return dataclasses.replace(self, samples=tuple(Sample(sample.name, sample.image) for sample in self.samples))
+        samples = tuple(Sample(sample.name, sample.image, projection=sample.projection) for sample in self.samples)
+        return dataclasses.replace(self, samples=samples)
 
 
 def _digest(sample: Sample) -> str:
-    parts = [sample.name]
+    parts = [sample.name] + [sample.projection] * (sample.projection != "auto")
     for path in filter(None, (sample.image, sample.map, *sample.gaze)):
         with path.open("rb") as file:
             parts.append(hashlib.file_digest(file, "sha256").hexdigest())

@@ -14,7 +14,7 @@ from sal360_jax.data_pipeline.errors import InputError
 def cache_directory() -> Path:
     """Holds prepared datasets, rendered scenes and compiled code. All of it is safe to delete."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sal360"
-    return Path(os.environ.get("SAL360_CACHE") or default).absolute()
+    return Path(os.environ.get("SAL360_CACHE") or default).expanduser().absolute()
 
 
 def name_key(name: str) -> str:
@@ -32,14 +32,14 @@ def find_child(folder: Path, *names: str) -> Path | None:
     return folder
 
 
-def find_files(folder: Path | None, suffixes: Collection[str]) -> list[Path]:
-    """The files at any depth with one of these endings, in a fixed order. Hidden files and folders are left out."""
+def find_files(folder: Path | None, suffixes: Collection[str] | None = None) -> list[Path]:
+    """The files at any depth, or those with these endings, in a fixed order. Hidden files and folders are left out."""
     found, seen = [], set()
     for parent, subfolders, names in os.walk(folder, followlinks=True, onerror=_refuse) if folder else ():
         seen.add(Path(parent).resolve())  # A link back to a parent must not loop.
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and Path(parent, n).resolve() not in seen)
-        found += [Path(parent, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
-    return sorted(found)
+        found += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
 
 
 def _refuse(error: OSError) -> None:

@@ -1,175 +1,219 @@
-"""Gaze tables, as people and spreadsheets save them.
+"""Gaze tables: which columns hold the gaze, in what unit, and on which picture."""
 
-Fixations are returned as points (u, v), from 0 to 1 across and down the picture.
-"""
-
-import csv
 import dataclasses
-import io
+import functools
 import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
-from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.text import read_text
+from sal360_jax.data_pipeline import lost_samples
+from sal360_jax.data_pipeline.errors import InputError, counted, first_few, remark, require
+from sal360_jax.data_pipeline.files import name_key
+from sal360_jax.data_pipeline.fixations import Fixations, looks_like_radians
+from sal360_jax.data_pipeline.framing import is_panoramic
+from sal360_jax.data_pipeline.pictures import PICTURE_SUFFIXES
+from sal360_jax.data_pipeline.tables import parse_table, read_lines, to_numbers
 
-GAZE_SUFFIXES = (".csv", ".tsv", ".txt")
-MAX_BYTES = 256 * 2**20
-_DELIMITERS = ",;\t| "
-_HEADER_SEARCH_ROWS = 100
+MAX_STIMULI = 10_000
 _SYNONYMS = {"longitude": "lon", "long": "lon", "lng": "lon", "latitude": "lat"}
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_TWO_NUMBERS = re.compile(r"\d\W*[,;|\s]\W*\d")
-_UNIT = re.compile(r"[(\[]?(deg|degrees|°|\ufffd|px|pixels|-)[)\]]?", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?(deg|degrees|°|\ufffd+.?|px|pixels|-)[)\]]?", re.IGNORECASE)
 # A column's name, and its unit if it has one: "Longitude (deg)", "lon_deg" and "lon°" all name lon.
 _HEADING = re.compile(
-    r"[#\s\ufeff]*(.*?)[\s_]*(?:[(\[]\s*(.*?)\s*[)\]]|(°|\ufffd|(?<=[\s_])(?:deg|degrees|rad|px)))?\s*"
+    r"[#%/'\s\ufeff]*(.*?)[\s_]*(?:[(\[]\s*(.*?)\s*[)\]]|(°|\ufffd+|(?<=[\s_])(?:deg|degrees|rad|px)))?['\s]*"
 )
-_OTHER_UNITS = {"degrees": r"rad.*|px|pixels?|%|norm.*", "pixels": r"deg.*|°|\ufffd|rad.*|%|norm.*|[cm]m"}
-# A separator that can only group thousands: a space, or one of two different marks.
-_GROUPING = re.compile(r"(?<=\d)([\s\ufffd](?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},))")
-_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
+_OTHER_UNITS = {"degrees": r"rad.*|px|pixels?|%|norm.*", "pixels": r"deg.*|°|\ufffd+|rad.*|%|norm.*|[cm]m"}
+_THOUSANDS = r"[1-9]\d?[.,]\d{3}"
+_STIMULUS = re.compile(
+    r"(presented)?(stimulus|stimuli|stim|image|img|picture|pic|photo|panorama|pano|scene|media|video)"
+    r"(name|id|no|nr|num|number|index|file|filename|path)?"
+)
+_PICTURE_ENDING = rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Table:
-    path: Path
+class _Gaze:
+    name: str
     unit: str  # "degrees", "pixels", "salient360-2017" or "salient360-2018"
-    row_numbers: list[int]
-    cells: list[tuple[str, str]]
+    table: pd.DataFrame
+    columns: list[int]
 
-    def refuse(self, index: int, cause: str) -> InputError:
-        return InputError(f"{self.path}, row {self.row_numbers[index]}: ({', '.join(self.cells[index])}) {cause}")
+    def refuse(self, rows: np.ndarray, cause: str) -> InputError:
+        row = self.table.iloc[int(rows.argmax()), self.columns]
+        return InputError(f"{self.name}, row {row.name}: ({', '.join(cell[:40] for cell in row)}) {cause}")
 
-
-def read_gaze(path: Path, image_shape: tuple[int, int] | None = None) -> Float[np.ndarray, "n 2"]:
-    """Reads lon,lat in degrees, x,y in pixels, or a Salient360! scanpath file. Pixels need `image_shape`."""
-    table = _read_table(path)
-    values = _numbers(table)
-    if table.unit == "degrees":
-        _check_range(table, values, (-180, -90), (180, 90), "degrees")
-        _check_unit(table, values, (2 * np.pi, np.pi), "radians or fractions, not degrees")
-        return values / (360, -180) + 0.5
-    if table.unit == "salient360-2018":
-        _check_range(table, values, (0, 0), (1, 1), "Salient360!'s fractions of the picture")
-        return values
-    if image_shape is None:
-        raise InputError(f"{path}: its coordinates are pixels, so the picture's size is needed (--image-size WxH)")
-    size = image_shape[::-1]
-    _check_range(table, values, (0, 0), size, "the picture's pixels")
-    _check_unit(table, values, (1, 1), "fractions of the picture, not pixels")
-    _check_thousands(table, values, size)
-    return (np.maximum(values - 0.5, 0) if table.unit == "salient360-2017" else values) / size
+    def only(self, rows: np.ndarray) -> "_Gaze":
+        return self if rows.all() else dataclasses.replace(self, table=self.table[rows])
 
 
-def _read_table(path: Path) -> _Table:
-    require(path.stat().st_size <= MAX_BYTES, f"{path}: larger than the limit of 256 MiB for a gaze table")
-    text = read_text(path)
-    try:
-        return _table_under_header(path, text) or _headerless_table(path, text)
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table ({error})") from None
+def read_gaze(path: Path, image_shape: tuple[int, int] | None = None, stimulus: str = "") -> Fixations:
+    """Reads lon,lat in degrees, x,y in pixels, or a Salient360! scanpath file. Pixels need `image_shape`.
+
+    Of a table for several pictures, it takes the rows of `stimulus`.
+    """
+    parts = _by_stimulus(_read(path))
+    own = [part for name, part in parts.items() if len(parts) == 1 or name_key(name) == name_key(stimulus)]
+    require(own, f"{path}: holds gaze on {first_few([*parts], 3)}, and none on {stimulus or 'one picture alone'}")
+    return _fixations(own[0], image_shape)
 
 
-def _table_under_header(path: Path, text: str) -> _Table | None:
-    """A title may name the columns too, so of several such lines the last before the numbers is the header."""
-    lines = io.StringIO(text, newline=None).readlines()
-    candidates: list[tuple[str, str, list[str], tuple[str, list[int]]]] = []
-    for line in lines[:_HEADER_SEARCH_ROWS]:
-        if candidates and _TWO_NUMBERS.search(line[:1000]):
-            break
-        for delimiter in _DELIMITERS:
-            # Between spaces, a unit in brackets belongs to the name before it.
-            joined = re.sub(r" +(?=[(\[])", "", line) if delimiter == " " else line
-            header = next(csv.reader([joined], delimiter=delimiter, skipinitialspace=True), [])
-            if found := _find_columns(path, header):
-                candidates.append((delimiter, line, header, found))
-                break
-    if not candidates:
-        return None
-    delimiter, line, header, (unit, columns) = candidates[-1]
-    table, start = _Table(path, unit, [], []), lines.index(line) + 1
-    body = ("" if row.strip() == line.strip() or re.match(r"\s*#(\s|$)", row) else row for row in lines[start:])
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        _add_row(table, start + reader.line_num, row, header, columns)
-    return table
+def read_stimuli(path: Path, image_shape: tuple[int, int] | None = None) -> dict[str, Fixations]:
+    """By each picture's name, in a form that is safe for a file. A table that names none has the name ""."""
+    return {name: _fixations(part, image_shape) for name, part in _by_stimulus(_read(path)).items()}
 
 
-def _find_columns(path: Path, header: list[str]) -> tuple[str, list[int]] | None:
-    headings = [match.groups("") if (match := _HEADING.fullmatch(cell[:80].lower())) else ("",) for cell in header]
-    names = [_SYNONYMS.get(name, name) for name, *_ in headings]
+def _read(path: Path) -> _Gaze:
+    lines = read_lines(path)
+    table = parse_table(path, lines, functools.partial(_find_columns, path))
+    if table is None:
+        return _headerless(path, lines)
+    columns, names = _find_columns(path, [*table.columns]) or [], [_name_and_unit(cell)[0] for cell in table.columns]
+    unit = "pixels" if names[columns[0]] == "x" else "degrees"
+    unit = "salient360-2018" if unit == "degrees" and "idx" in names and "start timestamp" in names else unit
+    has_units = len(table) and all(map(_UNIT.fullmatch, table.iloc[0, columns]))
+    return _Gaze(str(path), unit, table.iloc[1:] if has_units else table, columns)
+
+
+def _name_and_unit(heading: str) -> tuple[str, str]:
+    name, *unit = match.groups("") if (match := _HEADING.fullmatch(heading[:80].lower())) else ("",)
+    return _SYNONYMS.get(name, name), "".join(unit)
+
+
+def _find_columns(path: Path, header: list[str]) -> list[int] | None:
+    names = [_name_and_unit(cell)[0] for cell in header]
     for unit, pair in [("degrees", ("lon", "lat")), ("pixels", ("x", "y"))]:
         if all(name in names for name in pair):
             require(all(names.count(name) == 1 for name in pair), f"{path}: has two columns named {' or '.join(pair)}")
             columns = [names.index(name) for name in pair]
-            for column in columns:
-                conflicts = re.fullmatch(_OTHER_UNITS[unit], "".join(headings[column][1:]))
-                require(
-                    not conflicts, f"{path}: has the column {header[column]!r}, but {','.join(pair)} must be in {unit}"
-                )
-            is_2018 = unit == "degrees" and "idx" in names and "start timestamp" in names
-            return "salient360-2018" if is_2018 else unit, columns
+            for heading in (header[column] for column in columns):
+                conflicts = re.fullmatch(_OTHER_UNITS[unit], _name_and_unit(heading)[1])
+                require(not conflicts, f"{path}: has the column {heading!r}, but {','.join(pair)} must be in {unit}")
+            return columns
     return None
 
 
-def _add_row(table: _Table, number: int, row: list[str], header: list[str], columns: list[int]) -> None:
-    cells = [cell.strip() for cell in row]
-    if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
-        return
-    if any(cells[len(header) :]):
-        raise InputError(
-            f"{table.path}, row {number}: has more cells than the header; decimal commas need semicolons between cells"
-        )
-    first, second = (cells[column] if column < len(cells) else "" for column in columns)
-    if not table.cells and _UNIT.fullmatch(first) and _UNIT.fullmatch(second):
-        return
-    table.row_numbers.append(number)
-    table.cells.append((first, second))
-
-
-def _headerless_table(path: Path, text: str) -> _Table:
-    """Salient360! 2017's rows of fixation number, seconds, x and y."""
+def _headerless(path: Path, lines: list[str]) -> _Gaze:
+    """Salient360! 2017's rows of fixation number, seconds, x and y; or an empty file."""
     rows = {
         number: re.split(r"\s*;\s*|,?\s+" if re.search(r"[;\s]", line) else ",", line)
-        for number, line in enumerate(map(str.strip, text.splitlines()), 1)
-        if line.strip(" \t,;")
+        for number, line in enumerate(map(str.strip, lines), 1)
+        if line.strip(" \t,;\ufeff")
     }
     # Its fixation numbers count from 1 for each observer, which other tables' first columns do not.
     counts = [float(row[0]) if len(row) == 4 and re.fullmatch(r"\d+(\.0*)?", row[0]) else -1 for row in rows.values()]
     rises = all(count in (1, before + 1) for before, count in zip([0, *counts], counts, strict=False))
-    is_2017 = counts and rises and (max(counts) > 1 or re.match(r"SP_?\d", path.name, re.IGNORECASE))
+    is_2017 = rises and (not counts or max(counts) > 1 or re.match(r"SP_?\d", path.name, re.IGNORECASE))
     require(is_2017, f"{path}: found no header with the columns lon and lat (degrees) or x and y (pixels)")
-    return _Table(path, "salient360-2017", list(rows), [(row[2], row[3]) for row in rows.values()])
+    table = pd.DataFrame([row[2:] for row in rows.values()], [*rows], ["x", "y"], str)
+    return _Gaze(str(path), "salient360-2017", table, [0, 1])
 
 
-def _numbers(table: _Table) -> Float[np.ndarray, "n 2"]:
-    require(table.cells, f"{table.path}: holds no fixations")
-    values = np.empty((len(table.cells), 2))
-    for index, pair in enumerate(table.cells):
-        texts = [_GROUPING.sub("", cell).replace("−", "-").strip("'°\ufffd ") for cell in pair]
-        if not all(map(_NUMBER.fullmatch, texts)):
-            raise table.refuse(index, "is not a pair of numbers")
-        values[index] = [float(text.replace(",", ".")) for text in texts]
-    return values
+def _by_stimulus(gaze: _Gaze) -> dict[str, _Gaze]:
+    cells = _stimulus_column(gaze.table)
+    labels = [] if cells is None else [label for label in cells.unique() if label]
+    require(len(labels) <= MAX_STIMULI, f"{gaze.name}: names more than the limit of {MAX_STIMULI:,} pictures")
+    paths = {label: re.sub(_PICTURE_ENDING, "", label).replace("\\", "/") for label in labels}
+    distinct = {name_key(path) for path in paths.values()}
+    if cells is None or not distinct:
+        return {"": gaze}
+    # Folders stay in the names only if they tell pictures apart.
+    keeps_folders = len({path.rpartition("/")[2] for path in distinct}) < len(distinct)
+    spellings: dict[str, str] = {}
+    for label, path in paths.items():
+        name = re.sub(r'^\.|[/:*?"<>|\x00-\x1f]', "_", path if keeps_folders else path.rpartition("/")[2]) or "_"
+        paths[label] = spellings.setdefault(name_key(name), name)
+    require(len(spellings) == len(distinct), f"{gaze.name}: its pictures' names differ only in signs that files lack")
+    if len(distinct) == 1:
+        return dict.fromkeys(spellings.values(), gaze)
+    if unnamed := int((cells == "").sum()):
+        # Spreadsheets often name a picture only in its first row, and trackers name none between pictures.
+        is_sparse = len(cells) - unnamed == len(labels)
+        if not is_sparse:
+            remark(f"{gaze.name}: left out {counted(unnamed, 'row')} with no picture's name.")
+        cells = cells.where(cells != "").ffill() if is_sparse else cells
+    groups = gaze.table.groupby(cells.map(paths).to_numpy(), sort=False)
+    return {str(name): dataclasses.replace(gaze, name=f"{gaze.name} ({name})", table=rows) for name, rows in groups}
 
 
-def _check_range(table: _Table, values: np.ndarray, low: tuple[int, int], high: tuple[int, ...], unit: str) -> None:
-    outside = ((values < low) | (values > high)).any(axis=1)
+def _stimulus_column(table: pd.DataFrame) -> pd.Series | None:
+    """The first that is named so, or else that holds pictures' file names."""
+    named = [cells for name, cells in table.items() if _STIMULUS.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))]
+    first = table.iloc[0] if len(table) else ()
+    files = [table.iloc[:, place] for place, cell in enumerate(first) if re.search(_PICTURE_ENDING, cell)]
+    return max(named + files, key=lambda cells: cells.nunique() > 1, default=None)
+
+
+def _fixations(gaze: _Gaze, image_shape: tuple[int, int] | None) -> Fixations:
+    gaze, values = _usable_rows(gaze)
+    if not len(values):
+        return Fixations(values)
+    if gaze.unit == "degrees":
+        _check_range(gaze, values, (-180, -90), (180, 90), "degrees")
+        if looks_like_radians(values):
+            raise gaze.refuse(np.ones(1), "and all other rows are so small that they must be radians or fractions")
+        return Fixations(values / (360, -180) + 0.5, on_sphere=True)
+    if gaze.unit == "salient360-2018":
+        _check_range(gaze, values, (0, 0), (1, 1), "Salient360!'s fractions of the picture")
+        return Fixations(values)
+    if image_shape is None:
+        raise InputError(f"{gaze.name}: its coordinates are pixels, so the picture's size is needed (--image-size WxH)")
+    size = image_shape[::-1]
+    _check_scale(gaze, values, size)
+    _check_range(gaze, values, (0, 0), size, "the picture's pixels")
+    _check_thousands(gaze, values, size)
+    return Fixations((np.maximum(values - 0.5, 0) if gaze.unit == "salient360-2017" else values) / size)
+
+
+def _usable_rows(gaze: _Gaze) -> tuple[_Gaze, Float[np.ndarray, "n 2"]]:
+    total = len(gaze.table)
+    gaze = gaze.only(~lost_samples.flagged(gaze.table, gaze.name))
+    pair = [gaze.table.iloc[:, column] for column in gaze.columns]
+    values = np.column_stack([to_numbers(cells) for cells in pair])
+    if np.isnan(values).any():
+        is_empty = np.column_stack([cells.str.fullmatch(lost_samples.NOTHING) for cells in pair]).astype(bool)
+        if (is_text := (np.isnan(values) & ~is_empty).any(axis=1)).any():
+            raise gaze.refuse(is_text, "is not a pair of numbers")
+    kept = ~np.isnan(values).any(axis=1)
+    if gaze.unit in ("degrees", "pixels"):  # Salient360!'s own tools count every row.
+        kept[kept] = ~lost_samples.stand_ins(values[kept], in_pixels=gaze.unit == "pixels")
+    if kept.sum() < total:
+        remark(f"{gaze.name}: left out {total - kept.sum():,} of {counted(total, 'row')}, as lost or invalid samples.")
+    return gaze.only(kept), values[kept]
+
+
+def _check_range(gaze: _Gaze, values: np.ndarray, low: tuple[int, int], high: tuple[int, ...], unit: str) -> None:
+    outside = np.asarray(((values < low) | (values > high)).any(axis=1))
     if outside.any():
-        raise table.refuse(int(outside.argmax()), f"is outside {low[0]}…{high[0]}, {low[1]}…{high[1]} ({unit})")
+        raise gaze.refuse(outside, f"is outside {low[0]}…{high[0]}, {low[1]}…{high[1]} ({unit})")
 
 
-def _check_unit(table: _Table, values: np.ndarray, tiny: tuple[float, float], unit: str) -> None:
-    if (np.abs(values) <= tiny).all() and len(np.unique(values, axis=0)) >= 3 and (values % 1).any():
-        raise table.refuse(0, f"and all other rows are so small that they must be {unit}")
+def _check_scale(gaze: _Gaze, values: np.ndarray, size: tuple[int, ...]) -> None:
+    distinct = len(np.unique(values, axis=0))
+    is_tiny = np.abs(values).max(axis=1) <= 1.5
+    if is_tiny.mean() >= 0.8 and distinct >= 3 and (values % 1).any():
+        raise gaze.refuse(is_tiny, "and the other rows are so small that they must be fractions of the picture")
+    # Observers of a panorama look all round its horizon. Gaze on a smaller copy fills the top left corner instead.
+    (left, _), (right, bottom) = np.quantile(values / size, [0.02, 0.98], axis=0)
+    if distinct < 20 or right > 0.8 or bottom > 0.5 or left > right / 2:
+        return
+    found = (
+        f"{gaze.name}: its x,y lie within {right * size[0]:.0f}×{bottom * size[1]:.0f} of {size[0]}×{size[1]} pixels"
+    )
+    is_certain = is_panoramic(size[::-1]) and right <= 0.52 and np.median(values[:, 1]) < 0.3 * size[1]
+    require(not is_certain, f"{found}, so they must be of a smaller picture; scale them, or give lon,lat")
+    if is_panoramic(size[::-1]) or max(right, bottom) <= 0.4:
+        remark(f"{found}. If they are of a smaller picture, scale them.")
 
 
-def _check_thousands(table: _Table, values: np.ndarray, size: tuple[int, ...]) -> None:
+def _check_thousands(gaze: _Gaze, values: np.ndarray, size: tuple[int, ...]) -> None:
     """Among whole pixels, 1,234 is more likely a thousand and some than one and a bit."""
-    grouped = np.array([[bool(_THOUSANDS.fullmatch(cell)) for cell in pair] for pair in table.cells])
-    suspect = (grouped & (values * 1000 <= size)).any(axis=1)
-    if suspect.any() and all(cell.isdigit() for cell in np.array(table.cells)[~grouped]):
-        raise table.refuse(int(suspect.argmax()), "may have a thousands separator; save the numbers without one")
+    small = (values >= 1) & (values * 1000 <= size)
+    if small.any():
+        pair = [gaze.table.iloc[:, column] for column in gaze.columns]
+        grouped, whole = (
+            np.column_stack([cells.str.fullmatch(form) for cells in pair]) for form in (_THOUSANDS, r"\d+")
+        )
+        if (suspect := (grouped & small).any(axis=1)).any() and (grouped | whole).all():
+            raise gaze.refuse(suspect, "may have a thousands separator; save the numbers without one")

@@ -1,17 +1,24 @@
 """Finds pictures that two datasets share, even if resized or saved again."""
 
+import base64
+import functools
+import hashlib
+
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from sal360_jax.data_pipeline.pictures import Picture, read_picture
 
 Thumbnails = UInt8[np.ndarray, "n 16 32 3"]
+THUMBNAIL_SHAPE = (16, 32)
 SAME_PICTURE_CORRELATION = 0.98
+_HASH_BYTES = 16
+_SAME_PICTURE_BITS = 14  # Each bit differs with a chance of angle / 180°, so by about 8 at that correlation.
 
 
 def thumbnail(picture: Picture) -> UInt8[np.ndarray, "16 32 3"]:
     # In two steps, so that a file and a training record of it are filtered alike.
-    return read_picture(read_picture(picture, (64, 128)), (16, 32))
+    return read_picture(read_picture(picture, (64, 128)), THUMBNAIL_SHAPE)
 
 
 def find_copies(training: Thumbnails, held_out: Thumbnails) -> dict[int, int]:
@@ -22,6 +29,34 @@ def find_copies(training: Thumbnails, held_out: Thumbnails) -> dict[int, int]:
         for row in np.flatnonzero(correlation.max(axis=1) >= SAME_PICTURE_CORRELATION):
             copies[start + int(row)] = int(correlation[row].argmax())
     return copies
+
+
+def add_hashes(hashes: str, thumbnails: Thumbnails) -> str:
+    """A model file's list of the pictures that it learned from. No picture can be made from so few bits."""
+    return base64.b64encode(
+        np.unique(np.concatenate([decode_hashes(hashes), _hashes(thumbnails)]), axis=0).tobytes()
+    ).decode()
+
+
+def is_among(picture: Picture, hashes: str) -> bool:
+    own = _hashes(thumbnail(picture)[None])
+    return bool(len(own) and (np.bitwise_count(decode_hashes(hashes) ^ own).sum(axis=1) <= _SAME_PICTURE_BITS).any())
+
+
+@functools.lru_cache(1)
+def decode_hashes(hashes: str) -> UInt8[np.ndarray, "n bytes"]:
+    return np.frombuffer(base64.b64decode(hashes), np.uint8).reshape(-1, _HASH_BYTES)
+
+
+def _hashes(thumbnails: Thumbnails) -> UInt8[np.ndarray, "n bytes"]:
+    """On which side of some fixed planes each signature lies. A picture without detail has none."""
+    signatures = _signatures(thumbnails)
+    # Not NumPy's random numbers, which may change between its versions.
+    bits = np.unpackbits(
+        np.frombuffer(hashlib.shake_128(b"sal360").digest(signatures.shape[1] * _HASH_BYTES), np.uint8)
+    )
+    planes = bits.reshape(signatures.shape[1], -1) - np.float32(0.5)
+    return np.packbits(signatures[signatures.any(axis=1)] @ planes > 0, axis=1)
 
 
 def _signatures(thumbnails: Thumbnails) -> Float[np.ndarray, "n features"]:

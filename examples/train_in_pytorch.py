@@ -14,12 +14,10 @@ import numpy as np
 import torch
 
 from sal360_jax.data_pipeline.layouts import open_dataset
-from sal360_jax.data_pipeline.maps import resize_map
-from sal360_jax.data_pipeline.panoramas import read_panorama
-from sal360_jax.evaluation.truth import read_truth
 from sal360_jax.inference.model_file import read_model, write_model
 from sal360_jax.torch_reference.conversion import from_torch, to_torch
 from sal360_jax.torch_reference.losses import kld
+from sal360_jax.training.records import decoder
 
 
 def main() -> None:
@@ -36,10 +34,10 @@ def main() -> None:
     start, dataset = read_model(arguments.model), open_dataset(arguments.dataset, prefer=["train"])
     dataset.require_labels()
     height = start.architecture.height
-    pixels = np.stack([read_panorama(sample.image, height).pixels for sample in dataset.samples])
-    truths = [read_truth(dataset, sample, "sphere").density for sample in dataset.samples]
-    images = torch.tensor(pixels).permute(0, 3, 1, 2).contiguous() / 255
-    densities = torch.tensor(np.stack([resize_map(truth, (height, 2 * height), wrap=True) for truth in truths]))
+    decode = decoder(dataset, (height, 2 * height), labelled=True).decode
+    records = [decode(sample) for sample in dataset.samples]
+    images = torch.tensor(np.stack([record["image"] for record in records])).permute(0, 3, 1, 2).contiguous() / 255
+    densities = torch.tensor(np.stack([record["density"] for record in records]))
 
     # It stays in evaluation mode, since batches this small would upset BatchNorm's statistics.
     network = to_torch(start)

@@ -31,6 +31,7 @@ class Published:
     """A backbone's weights, as model.safetensors in a repository on Hugging Face."""
 
     repository: str
+    revision: str  # A commit, since a branch may come to hold another file.
     sha256: str
     settings: Mapping[str, Any]  # Of the architecture that they fit.
 
@@ -75,6 +76,7 @@ BACKBONES = {
         # ResNet-34 as torchvision trained it on ImageNet (BSD-3-Clause).
         published=Published(
             "timm/resnet34.tv_in1k",
+            "1b7b21cca82ff974d341713f777bf740c2db38c4",
             "0bb82595a564991a9d424708b33f5d843f5aaed7f6c0886ff10849ff97022235",
             {"blocks": (3, 4, 6, 3), "width": 64},
         ),

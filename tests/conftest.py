@@ -11,7 +11,13 @@ from sal360_jax.cli.main import main
 os.environ["JAX_PLATFORMS"] = os.environ.get("SAL360_TEST_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "xla"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "TPU_WORKER_HOSTNAMES", "SAL360_REFERENCE"):
+for name in (
+    "OMPI_COMM_WORLD_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+    "TPU_WORKER_HOSTNAMES",
+    "TPU_PROCESS_ADDRESSES",
+    "SAL360_REFERENCE",
+):
     os.environ.pop(name, None)
 if os.environ["JAX_PLATFORMS"] != "cpu":
     os.environ |= {"JAX_DEFAULT_MATMUL_PRECISION": "float32", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import pickle
 import shutil
@@ -14,10 +15,15 @@ from sal360_jax.data_pipeline.leakage import find_copies, thumbnail
 from sal360_jax.data_pipeline.loader import Stream, batches
 from sal360_jax.data_pipeline.prepared import prepare
 from sal360_jax.evaluation.truth import read_truth
+from sal360_jax.training.records import decoder
 
 
 def names(dataset):
     return [sample.name for sample in dataset.samples]
+
+
+def prepared(dataset):
+    return prepare(dataset, decoder(dataset, (32, 64), labelled=True))
 
 
 def test_salient360_2017(tmp_path):
@@ -100,9 +106,25 @@ def test_the_next_run_sees_a_changed_file_even_with_its_size_and_time_kept(scene
     table = root / "fixations" / "val_001.csv"
     for text, u in [("lon,lat\n-90,0\n", 0.25), ("lon,lat\n+90,0\n", 0.75)]:
         os.utime(write(table, text), (0, 0))
-        record = prepare(open_dataset(root), (8, 16), lambda points, shape: np.ones(shape), flat=False).read(1)
+        record = prepared(open_dataset(root)).read(1)
         assert record["fixations"][0].tolist() == [u, 0.5]
         assert np.isnan(record["fixations"][1:]).all()
+
+
+def test_another_sigma_is_prepared_anew(scenes):
+    narrow = open_dataset(scenes / "val")
+    wide = dataclasses.replace(narrow, layout=dataclasses.replace(narrow.layout, sigma=10.0))
+    assert prepared(wide).read(0)["density"].sum() > 2 * prepared(narrow).read(0)["density"].sum()
+
+
+def test_a_picture_needs_a_map_or_some_fixations(scenes, tmp_path):
+    root = shutil.copytree(scenes / "val", tmp_path / "data")
+    for text in ("lon,lat\n", "", "lon,lat\nNaN,NaN\n"):
+        write(root / "fixations" / "val_000.csv", text)
+        sample = open_dataset(root).samples[0]
+        assert dataclasses.replace(sample, map=tmp_path / "a.png").read_fixations(sample.framing).shape == (0, 2)
+        with pytest.raises(InputError, match="val_000.csv: holds no fixations"):
+            sample.read_fixations(sample.framing)
 
 
 def test_resized_copies_are_found_and_similar_scenes_are_not(scenes, tmp_path):

@@ -25,11 +25,11 @@ from helpers import (
     relative_error,
     tiny_recipe,
     train_arguments,
+    write,
 )
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from sal360_jax import InputError
-from sal360_jax.cli.cluster import cluster_options
 from sal360_jax.inference.model_file import read_model
 from sal360_jax.ops import dispatch
 from sal360_jax.training.devices import fit_batch, parallel_step
@@ -128,6 +128,29 @@ def test_a_signal_to_one_process_saves_and_stops_all(scenes, tmp_path, number, p
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == [str(read_rows(tmp_path)[-1]["step"])]
 
 
+ENDLESS_COMPILATION = """
+import hashlib, sys, jax
+from sal360_jax.cli.main import main
+
+def compile(*_):
+    open(sys.argv[-1].partition("=")[2] + "/compiling", "w")
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)  # Like XLA, it lets no Python handler run for many minutes.
+
+jax.stages.Lowered.compile = compile
+main(["train", *sys.argv[1:]])
+"""
+
+
+def test_a_signal_does_not_wait_for_the_compiler(scenes, tmp_path):
+    program = write(tmp_path / "program.py", ENDLESS_COMPILATION)
+    with launched(
+        [*train_arguments(TOY, scenes, tmp_path), f"--workdir={tmp_path}"], devices=1, program=program
+    ) as running:
+        wait_until((tmp_path / "compiling").exists, running)
+        running[0].terminate()
+        assert running[0].wait(timeout=120) == 143
+
+
 @pytest.fixture
 def tpu_forms():
     with dispatch.using(dispatch.Forms("tpu")):  # The accelerators' forms, and bfloat16.
@@ -160,23 +183,3 @@ def test_only_a_batch_that_the_user_set_is_refused():
     assert fit_batch(6, 4, set_by_user=False) == 8
     with pytest.raises(InputError, match="sizes that do: 4, 8, 12"):
         fit_batch(6, 4, set_by_user=True)
-
-
-@pytest.mark.parametrize(
-    "environment, expected",
-    [
-        ({"JAX_PLATFORMS": "cpu"}, {}),
-        ({"JAX_PLATFORMS": "cpu", "SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, {}),
-        ({"TPU_WORKER_HOSTNAMES": "localhost"}, {}),
-        ({"SLURM_STEP_NUM_TASKS": "4"}, {"cluster_detection_method": "slurm"}),
-        ({"OMPI_COMM_WORLD_SIZE": "2"}, {"cluster_detection_method": "ompi"}),
-        ({"TPU_WORKER_HOSTNAMES": "a,b"}, {"cluster_detection_method": None}),
-    ],
-)
-def test_a_cluster_is_joined_only_when_the_environment_says_so(environment, expected):
-    assert cluster_options(None, None, None, environment) == expected
-
-
-def test_cluster_flags_come_together():
-    with pytest.raises(InputError, match="--coordinator"):
-        cluster_options(None, 2, 0, {})

@@ -113,6 +113,28 @@ def test_predictions_of_any_format_and_size(evaluate, tmp_path, ending):
     assert evaluate(VECTORS / "truth", "--predictions", tmp_path / "maps")["mean"]["cc"] > 0.98
 
 
+@pytest.mark.parametrize("given", ["", "images", "images/test"])
+def test_predictions_are_found_whichever_folder_was_predicted(sal360, evaluate, scenes, tmp_path, given):
+    for split, part in [("train", "train"), ("test", "val")]:
+        for kind in ("images", "fixations"):
+            shutil.copytree(scenes / part / kind, tmp_path / "data" / kind / split)
+    assert sal360("predict", tmp_path / "data" / given, "--model=equator", "--out", tmp_path / "out")[0] == 0
+    result = evaluate(tmp_path / "data", "--predictions", tmp_path / "out")
+    assert len(result["images"]) == 3 and result["mean"]["cc"] == pytest.approx(
+        result["equator"]["mean"]["cc"], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "shape, status, message", [((64, 32), 1, "transpose"), ((16, 64), 1, "poles"), ((32, 32), 0, "stretched")]
+)
+def test_predictions_of_other_proportions(sal360, tmp_path, shape, status, message):
+    for name in ("forest", "garage", "harbour"):
+        np.save(tmp_path / name, np.ones(shape))
+    outcome = sal360("evaluate", VECTORS / "truth", "--predictions", tmp_path)
+    assert outcome[0] == status and outcome[2].count(message) == 1
+
+
 def test_a_missing_prediction_is_an_error(sal360, tmp_path):
     shutil.copy(VECTORS / "predictions" / "forest.npy", tmp_path)
     status, output, errors = sal360("evaluate", VECTORS / "truth", "--predictions", tmp_path)
@@ -162,3 +184,14 @@ def test_density_spares_a_map_that_it_did_not_write(sal360, tmp_path):
     original = save(np.ones((2, 4), np.uint8), tmp_path / "a.png").read_bytes()
     assert sal360("density", write(tmp_path / "a.csv", "lon,lat\n0,0\n"), "--out", tmp_path)[0] == 1
     assert (tmp_path / "a.png").read_bytes() == original
+
+
+def test_density_makes_a_map_for_each_stimulus_from_all_observers(sal360, tmp_path):
+    write(tmp_path / "in/ann.csv", "Image,lon,lat\nC:\\pics\\hall.jpg,10,0\n../../park.png,50,20\n")
+    write(tmp_path / "in/bob.csv", "lon,lat,file\n-40,0,Hall.JPG\n")
+    write(tmp_path / "one/hall.csv", "lon,lat\n10,0\n-40,0\n")
+    write(tmp_path / "one/park.csv", "lon,lat\n50,20\n")
+    for name in ("in", "one"):
+        assert "Wrote 2 maps" in sal360("density", tmp_path / name, "--out", tmp_path / f"{name}-maps")[1]
+    for name in ("hall.png", "park.png"):
+        np.testing.assert_array_equal(read_map(tmp_path / "in-maps" / name), read_map(tmp_path / "one-maps" / name))

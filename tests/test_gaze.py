@@ -2,12 +2,21 @@ import numpy as np
 import pytest
 from helpers import SHARED, needs_shared, write
 
+from sal360_jax.data_pipeline import gaze
 from sal360_jax.data_pipeline.errors import InputError
-from sal360_jax.data_pipeline.gaze import read_gaze
 
 CLEAN = "observer,lon,lat\n1,-90,45\n1,22.5,-11.25\n2,180,0\n"
 POINTS = [[0.25, 0.25], [0.5625, 0.5625], [1, 0.5]]
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+MANY = np.random.default_rng(0).uniform((-170, -30), (170, 30), (40, 2)).round(2)
+
+
+def read_gaze(*arguments):
+    return gaze.read_gaze(*arguments).points
+
+
+def rows(header, values):
+    return "\n".join([header, *(",".join(map(str, row)) for row in values)])
 
 
 @pytest.mark.parametrize(
@@ -34,6 +43,18 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
         "Gaze study\n;;\n" + SEMICOLONS,
         "lat,lon\n45,-90\n-11.25,2.25e1\n0,+180",
         CLEAN.encode("utf-8-sig"),
+        "# lon lat\n-90 45\n22.5 -11.25\n180 0",
+        "# lon lat t\n-90 45 1\n22.5 -11.25 2\n180 0 3",
+        "# lon,lat\n-90 45\n22.5 -11.25\n180 0",
+        "# lon lat\n-90,45\n22.5,-11.25\n180,0",
+        "# lon lat\n-90\t45\n22.5\t-11.25\n180\t0",
+        "# lon lat\n7 -90 45\n8 22.5 -11.25\n9 180 0",
+        '"lon" "lat"\n"1" -90 45\n"2" 22.5 -11.25\n"3" 180 0',
+        'lon,lat,note\n-90,45,"the door\n22.5,-11.25,\n180,0,',
+        'lon,lat,note\n-90,45,"the door\n22.5,-11.25,\n180,0,and the wall"',
+        'lon,lat,note\n-90,45,"two\nlines, 1"\n22.5,-11.25,5" wide\n180,0,',
+        f"```csv\n{CLEAN}```",
+        CLEAN.replace("180", "１８０"),
         CLEAN.replace(",", " ").replace("lon lat", "lon (deg) lat (deg) t"),
         CLEAN.replace("\n2,", "\n# observer 2, session 1\n2,"),
         "Columns: observer, lon, lat\n" + SEMICOLONS,
@@ -73,10 +94,13 @@ def test_other_units(tmp_path, content, expected):
         ("x,y\n4001,5\n", "row 2.*outside 0…4000"),
         ("x;y\n950;400\n1.234;500\n", "row 3.*thousands"),
         ("lon,lat\n10,5,20,5\n", "row 2.*decimal commas"),
-        ("lon,lat\n10,nan\n", "row 2.*not a pair of numbers"),
-        ("lon,lat\n10\n", "row 2.*not a pair of numbers"),
+        ("lon,lat\n10,north\n", "row 2.*not a pair of numbers"),
+        ("trial no lon lat t\n1 10 20 3\n2 30 40 5\n", "5 words and its rows 4 cells"),
+        ("lon,lat,valid\n10,10,1\n20,20,7\n", "'7', which says neither yes nor no"),
+        ("scene,lon,lat\nhall,10,10\npark,20,20\n", "holds gaze on hall, park"),
+        (rows("x,y", [*(MANY / (360, -180) + 0.5), (1.004, 0.5)]), "fractions of the picture"),
+        (rows("x,y", (MANY / (360, -180) + 0.5) * (2000, 1000)), "of a smaller picture"),
         ("lon,lat,lon\n1,2,3\n", "two columns"),
-        ("lon,lat\n", "no fixations"),
         ("who,lon,lat\nAl,10,20\nwho,lat,lon\nBo,30,40\n", "row 3.*not a pair of numbers"),
         ("10,20\n", "no header"),
         ("1,10.5,20.5,300\n1,11,21,250\n", "no header"),
@@ -84,13 +108,47 @@ def test_other_units(tmp_path, content, expected):
         ("x [%],y [%]\n10,20\n", "must be in pixels"),
         ("lon_rad,lat_rad\n1,1\n", "must be in degrees"),
         ("lon,lat\n6.1,0.5\n2.9,2.4\n0.3,0.6\n", "radians"),
-        ("", "no header"),
         (bytes(range(256)), "no header"),
     ],
 )
 def test_bad_tables_name_the_file_and_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=rf"a\.csv.*{message}"):
         read_gaze(write(tmp_path / "a.csv", content), (2000, 4000))
+
+
+@pytest.mark.parametrize(
+    "column, good, bad",
+    [
+        *(("t", 1, f"{text},{text},1") for text in ("NaN", "", "N/A", ".", "0", "0.0", "-1", "-999", "inf")),
+        ("t", 1, "10"),
+        ("valid", 1, "5,5,0"),
+        ("Is Valid", "TRUE", "500,oops,False"),
+        ("validity", 0, "5,5,4"),
+        ("blink", 0, "5,5,1.0"),
+        ("confidence", 0.9, "5,5,0.1"),
+        ("event", "Fixation", "5,5,Blink"),
+        ("left_valid,right_valid", "0,1", "5,5,0,0"),
+    ],
+)
+def test_lost_samples_are_left_out_and_counted(sal360, tmp_path, column, good, bad):
+    path = write(tmp_path / "a.csv", rows(f"lon,lat,{column}", [(bad,), *((*point, good) for point in MANY), (bad,)]))
+    np.testing.assert_allclose(read_gaze(path), MANY / (360, -180) + 0.5)
+    assert "left out 2 of 42 rows" in sal360("density", path, "--out", tmp_path, "--size=64")[2]
+
+
+def test_a_lost_sample_between_spaces_moves_no_column(tmp_path):
+    path = write(tmp_path / "a.txt", "who lon lat t d\n1 -90 45 1 9\n1   2 9\n1 180 0 3 9\n")
+    assert read_gaze(path).tolist() == POINTS[::2]
+
+
+@pytest.mark.parametrize("points", [[(0, 0)], [(0, 0), (0, 0), (90, 0)], [*MANY, (0, 0)], (MANY / 30).round() * 10])
+def test_people_do_look_straight_ahead(tmp_path, points):
+    assert len(read_gaze(write(tmp_path / "a.csv", rows("lon,lat", points)))) == len(points)
+
+
+def test_a_table_for_several_pictures_gives_one_its_own_rows(tmp_path):
+    path = write(tmp_path / "a.csv", "stimulus,lon,lat\nhall.jpg,-90,45\n,180,0\npark.jpg,1,1\n")
+    assert read_gaze(path, None, "Hall").tolist() == POINTS[::2]
 
 
 @needs_shared

@@ -119,6 +119,14 @@ def test_only_a_hopper_gpu_gets_the_kernels_and_only_if_wanted(monkeypatch, capa
     assert dispatch.current().hopper == (capability == "9.0")
     with dispatch.reference_mode():
         assert not dispatch.current().hopper
+    untried = [((0, 12, 2), "have not been tried")] * (capability == "9.0")
+    for version, message in [((0, 10, 2), "Python 3.12"), *untried]:
+        with monkeypatch.context() as patch:
+            patch.setattr(jax, "__version_info__", version)
+            patch.setattr(dispatch, "remark", (said := []).append)
+            assert not dispatch.current().hopper and message in said[0]
+            patch.setenv("SAL360_HOPPER_KERNELS", "1")
+            assert dispatch.current().hopper == (version > (0, 11, 2))
     monkeypatch.setenv("SAL360_HOPPER_KERNELS", "0")
     assert not dispatch.current().hopper
 

@@ -57,7 +57,7 @@ def test_encoder_matches_a_pytorch_resnet34_with_imagenet_weights(imagenet):
 
     config = transformers.ResNetConfig(depths=[3, 4, 6, 3], hidden_sizes=[64, 128, 256, 512], layer_type="basic")
     reference = transformers.ResNetModel(config).eval()
-    tensors, state = load_file(pretrained.fetch("timm/resnet34.tv_in1k")), {}
+    tensors, state = load_file(pretrained.fetch(pretrained.published_for(VFNetArchitecture()))), {}
     for name in reference.state_dict():
         *path, kind, leaf = name.split(".")
         unit = "conv" if kind == "convolution" else "bn"

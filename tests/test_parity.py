@@ -199,7 +199,7 @@ def test_conversion_there_and_back_changes_nothing(sal360, tmp_path, network):
     before, after = read_model(SAVED[network]), read_model(tmp_path / "m.safetensors")
     assert before.metadata() == after.metadata()
     np.testing.assert_equal(before.weights, after.weights)
-    assert "exists already" in sal360("convert", SAVED[network], tmp_path / "m.pt")[2]
+    assert "this input" in sal360("convert", *[tmp_path / "m.safetensors"] * 2, "--compact")[2]
     output = sal360("compare", tmp_path / "m.pt", save(smooth_picture(0), tmp_path / "a.jpg"))[1]
     assert float(output.split("The worst is ")[1].split(",")[0]) < TOLERANCE
 

@@ -3,12 +3,13 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.io
 from helpers import save, smooth_picture, write
 from PIL import Image
 
 from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.maps import read_map, resize_map
-from sal360_jax.data_pipeline.panoramas import read_panorama
+from sal360_jax.geometry.panoramas import coverage, read_panorama
 
 PICTURE = smooth_picture(0, (512, 256))
 GREY = PICTURE.convert("L")
@@ -30,6 +31,11 @@ def difference(path, reference=PICTURE, **options):
         ("deep.png", np.asarray(GREY, np.uint16) * 257, {}, GREY),
         ("deep.tif", np.asarray(GREY, np.uint16) * 257, {}, GREY),
         ("float.tif", np.asarray(GREY, np.float32) / 255, {}, GREY),
+        ("float255.tif", GREY.convert("F"), {}, GREY),
+        ("int255.tif", GREY.convert("I"), {}, GREY),
+        ("twelve_bits.png", np.asarray(GREY, np.uint16) * 16, {}, GREY),
+        ("modern.avif", PICTURE, {}, PICTURE),
+        ("archive.jp2", PICTURE, {}, PICTURE),
         ("lzw.TIFF", PICTURE, {"compression": "tiff_lzw"}, PICTURE),
         ("é lossy.webp", PICTURE, {}, PICTURE),
         ("hair.png", PICTURE.resize((515, 256)), {}, PICTURE),
@@ -45,6 +51,12 @@ def test_exif_orientation(tmp_path, suffix, orientation, stored):
     exif = Image.Exif()
     exif[274] = orientation
     assert difference(save(PICTURE.transpose(Image.Transpose[stored]), tmp_path / f"a.{suffix}", exif=exif)) < 6
+
+
+@pytest.mark.parametrize("scale, shift", [(1 / 30, 0), (1 / 128, -1), (np.nan, 0)])
+def test_samples_on_no_usual_scale_are_refused(tmp_path, scale, shift):
+    with pytest.raises(InputError, match="no usual scale"):
+        read_panorama(save(np.asarray(GREY, np.float32) * np.float32(scale) + shift, tmp_path / "a.tif"), 64)
 
 
 def test_hidden_colours_under_transparency_do_not_count():
@@ -71,14 +83,14 @@ def test_a_cropped_photo_sphere_takes_its_place(tmp_path, form):
     panorama = read_panorama(save(crop, tmp_path / "a.jpg", xmp=xmp), 64)
     expected = np.zeros((64, 128), bool)
     expected[8:40, 96:] = expected[8:40, :32] = True
-    np.testing.assert_array_equal(panorama.coverage, expected)
+    np.testing.assert_array_equal(coverage(panorama.framing, (64, 128)), expected)
     assert np.abs(panorama.pixels.astype(int) - read_panorama(PICTURE, 64).pixels)[expected].mean() < 6
-    assert panorama.source_shape == (256, 512)
+    assert panorama.framing.sphere_shape == (256, 512)
     with pytest.raises(InputError, match="metadata describes 512×256"):
         read_panorama(save(crop[:, :100], tmp_path / "b.jpg", xmp=xmp), 64)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "jp2"])
 def test_a_file_cut_short_is_refused(tmp_path, suffix):
     path = save(PICTURE, tmp_path / f"cut.{suffix}")
     with pytest.raises(InputError, match=f"cut.{suffix}: (damaged|not a readable)"):
@@ -115,6 +127,17 @@ def test_bad_maps_name_the_cause(tmp_path):
     ]:
         with pytest.raises(InputError, match=f"{path.name}: .*{message}"):
             read_map(path, [(2, 4)])
+
+
+def test_a_mat_file_gives_its_one_matrix(tmp_path):
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"salmap": np.asarray(GREY), "sigma": 2, "name": "hall", "points": np.ones((9, 2))}
+    )
+    np.testing.assert_array_equal(read_map(tmp_path / "a.mat"), GREY)
+    scipy.io.savemat(tmp_path / "b.mat", {"left": np.asarray(GREY), "right": np.asarray(GREY)})
+    for path, message in [(tmp_path / "b.mat", "left, right"), (write(tmp_path / "c.mat", "text" * 99), "not a whole")]:
+        with pytest.raises(InputError, match=message):
+            read_map(path)
 
 
 def test_a_grey_map_saved_as_rgb_reads(tmp_path):

@@ -1,3 +1,4 @@
+import hashlib
 import itertools
 import json
 import subprocess
@@ -11,14 +12,18 @@ from PIL import Image
 
 import sal360_jax
 from sal360_jax.data_pipeline import files
+from sal360_jax.data_pipeline.outputs import LEDGER
 from sal360_jax.geometry import sphere
 from sal360_jax.inference import pretrained
 from sal360_jax.inference.viewports import FIELD_OF_VIEW, best_viewports
 from sal360_jax.models.architectures import VFNetArchitecture
+from sal360_jax.registry import Published
 
 
 def listing(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted(
+        path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file() and path.name != LEDGER
+    )
 
 
 @pytest.mark.parametrize("network", [VFNET, MRGAN])
@@ -60,6 +65,7 @@ def test_the_formats_hold_the_same_map(sal360, tmp_path):
 def test_bad_pictures_are_named_and_the_rest_go_on(sal360, tmp_path):
     good = save(smooth_picture(0), tmp_path / "in" / "sub folder" / "café.JPG")
     write(tmp_path / "in" / "phone.heic", "ftypheic")
+    write(tmp_path / "in" / "walk.MP4", "ftypmp42")
     write(tmp_path / "in" / "cut.jpg", good.read_bytes()[:900])
     save(smooth_picture(0, (160, 120)), tmp_path / "in" / "flat.png")
     status, _, errors = sal360(
@@ -71,6 +77,7 @@ def test_bad_pictures_are_named_and_the_rest_go_on(sal360, tmp_path):
         for text in (
             "phone.heic: not a readable",
             "cut.jpg: damaged",
+            "such as walk.MP4",
             "flat.png: 160×120 is not a 2:1",
             "gone.jpg: no such",
         )
@@ -176,11 +183,11 @@ def test_bad_models_name_the_cause(tmp_path):
 
 
 def test_offline_the_message_says_which_file_to_put_where(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setenv("SAL360_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     target = tmp_path / "resnet34.tv_in1k.safetensors"
     with pytest.raises(sal360_jax.InputError, match=f"model.safetensors and save it as {target}"):
@@ -188,6 +195,18 @@ def test_offline_the_message_says_which_file_to_put_where(tmp_path, monkeypatch)
     write(target, "another file")
     with pytest.raises(sal360_jax.InputError, match="SHA-256"):
         pretrained.published_weights(VFNetArchitecture())
+
+
+def test_a_damaged_download_is_fetched_again_at_its_revision(tmp_path, monkeypatch):
+    def download(repository, name, revision, force_download):
+        return write(tmp_path / "blob", "sound") if force_download and revision == "abc" else tmp_path / "blob"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    for cached in (None, str(tmp_path / "blob")):
+        write(tmp_path / "blob", "damaged")
+        monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, path=cached, **__: path)
+        published = Published("someone/net", "abc", hashlib.sha256(b"sound").hexdigest(), {})
+        assert pretrained.fetch(published).read_text() == "sound"
 
 
 def test_mrgan360_in_bfloat16_agrees_with_float32(scenes):

@@ -86,6 +86,17 @@ def test_a_command_keeps_its_compiled_code(scenes, tmp_path):
     assert any((tmp_path / "xla").iterdir())
 
 
+def test_a_cache_entry_that_was_cut_short_is_replaced(tmp_path):
+    code = "import sal360_jax; sal360_jax.configure_process(); import jax; jax.jit(lambda x: x + 1)(1.0)"
+    environment = without_a_cache(SAL360_CACHE=str(tmp_path))
+    run_python(code, env=environment)
+    (entry,) = (tmp_path / "xla").glob("*lambda*")
+    size = len(entry.read_bytes())
+    write(entry, entry.read_bytes()[: size // 2])
+    run_python(code, env=environment)
+    assert len(entry.read_bytes()) > 0.9 * size
+
+
 def test_the_users_own_modules_of_our_names_do_no_harm(tmp_path):
     for name in ("data_pipeline", "configs"):
         write(tmp_path / f"{name}.py", "raise SystemExit('imported')")

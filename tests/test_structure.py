@@ -7,7 +7,14 @@ from helpers import ROOT, run_python
 
 PACKAGE = ROOT / "sal360_jax"
 WITHOUT_JAX = ["data_pipeline/*", "data_pipeline/layouts/*", "evaluation/*", "inference/*", "synthetic/*", "registry"]
-WITHOUT_JAX += ["geometry/sphere", "geometry/density", "models/architectures", "models/backbones/resnet_weights"]
+WITHOUT_JAX += [
+    "geometry/sphere",
+    "geometry/density",
+    "geometry/panoramas",
+    "checks",
+    "models/architectures",
+    "models/backbones/resnet_weights",
+]
 
 
 def module_name(path):
@@ -26,8 +33,12 @@ def test_help_imports_nothing_heavy():
     run_python("import sys, sal360_jax.cli.main; assert not {'numpy', 'jax'} & sys.modules.keys()")
 
 
+def test_only_a_command_that_reads_a_table_waits_for_pandas():
+    run_python("import sys, sal360_jax.cli.predict, sal360_jax.cli.evaluate; assert 'pandas' not in sys.modules")
+
+
 def test_only_dispatch_asks_for_the_kind_of_device():
-    asks = re.compile(r"default_backend|compute_capability|\.platform\b")
+    asks = re.compile(r"default_backend|compute_capability|(?<!sys)\.platform\b")
     assert [path.name for path in PACKAGE.rglob("*.py") if asks.search(path.read_text("utf-8"))] == ["dispatch.py"]
 
 

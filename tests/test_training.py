@@ -1,9 +1,12 @@
 """The engine, mostly on the toy network."""
 
+import errno
 import json
 import re
 import shutil
+import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,9 +17,10 @@ from PIL import Image
 from tensorboardX.proto import event_pb2
 
 from sal360_jax import InputError
+from sal360_jax.data_pipeline import locks
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.inference.model_file import read_model
-from sal360_jax.training import checkpoints, workdir
+from sal360_jax.training import checkpoints, history, workdir
 from sal360_jax.training.config import flatten, load_config
 
 
@@ -39,10 +43,11 @@ def test_more_steps_resume_and_forget_rows_past_the_checkpoint(sal360, trained, 
     moved = shutil.copytree(scenes, tmp_path / "moved")
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"step": 9, "loss": 0}\n{"step": 10, "lo')
-    status, output, _ = sal360(*train_arguments(TOY, moved, run, steps=10, data__test=moved / "val"))
+    status, output, _ = sal360(*train_arguments(TOY, moved, run, steps=10))
     assert status == 0 and "Resuming from step 8" in output
     assert read_rows(run)[:8] == read_rows(trained(TOY))
     assert [(row["step"], row["phase"]) for row in read_rows(run)[8:]] == [(9, "train"), (10, "train")]
+    assert sal360(*train_arguments(TOY, moved, run, steps=10, data__validation=None, data__test=moved / "val"))[0] == 0
     (tested,) = json.loads((run / "test.json").read_text()).values()
     assert tested["cc"] == pytest.approx(read_rows(run)[-1]["validation/cc"])
 
@@ -79,12 +84,63 @@ def test_a_work_directory_in_use_is_refused(sal360, scenes, tmp_path):
 
 
 def test_the_lock_for_object_stores_tells_the_living_from_the_dead(tmp_path, monkeypatch):
-    monkeypatch.setattr(workdir, "HEARTBEAT_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.3)
     lock = epath.Path(write(tmp_path / "lock", "left by a killed run"))
     threads = threading.active_count()
-    with workdir.heartbeat(lock), pytest.raises(TimeoutError), workdir.heartbeat(lock):
+    with locks.heartbeat(lock), pytest.raises(TimeoutError), locks.heartbeat(lock):
         pass
     assert not lock.exists() and threading.active_count() <= threads
+
+
+def test_without_flock_another_hosts_lock_lapses(tmp_path, monkeypatch):
+    def no_flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_flock)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.4)
+    with locks.locked(tmp_path / "lock"):
+        marker = (tmp_path / "lock.lease").read_text()
+        with ThreadPoolExecutor() as pool, pytest.raises(TimeoutError):
+            pool.submit(locks.locked(tmp_path / "lock", wait=False).__enter__).result()
+    assert socket.gethostname() in marker
+    write(tmp_path / "lock.lease", marker.replace(socket.gethostname(), "another-host"))
+    with locks.locked(tmp_path / "lock", wait=False):
+        assert "another-host" not in (tmp_path / "lock.lease").read_text()
+
+
+def test_an_object_store_is_not_written_at_every_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "is_remote", lambda _: True)
+    with history.History(epath.Path(tmp_path), 0) as record:
+        for step in range(1, 9):
+            record.add({"step": step, "loss": 1.0})
+        assert not read_rows(tmp_path)
+    assert len(read_rows(tmp_path)) == 8
+
+
+def flip_a_weight(run, step):
+    """Orbax's own checks cover its indexes, and not the arrays."""
+    folder = run / "checkpoints" / str(step) / "state"
+    arrays = checkpoints.ocp.PyTreeCheckpointer().restore(folder)
+    name = next(name for name in arrays if name.endswith("kernel"))
+    arrays[name] = (arrays[name].view(np.uint32) ^ 1).view(np.float32)
+    checkpoints.ocp.PyTreeCheckpointer().save(folder, arrays, force=True)
+
+
+@pytest.mark.parametrize(
+    "damage, cause",
+    [(flip_a_weight, "checksum"), (lambda run, step: write(run / f"checkpoints/{step}/format/metadata", "{"), "")],
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(sal360, trained, scenes, tmp_path, damage, cause):
+    run = shutil.copytree(trained(TOY), tmp_path / "run")
+    damage(run, 8)
+    status, output, _ = sal360(*train_arguments(TOY, scenes, run))
+    assert status == 0 and re.search(f"8: is damaged.*{cause}.*falls back to step 6", output)
+    np.testing.assert_equal(read_model(run).weights, read_model(trained(TOY)).weights)
+    assert len([*run.glob("damaged-checkpoint-8*")]) == 1
+    for step in (6, 8):
+        damage(run, step)
+    assert "No checkpoint is sound" in sal360(*train_arguments(TOY, scenes, run))[2]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["6", "8"]
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "metrics.jsonl", "checkpoints/3/weights"])

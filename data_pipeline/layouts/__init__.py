@@ -1,5 +1,6 @@
 """Recognises a dataset's layout from the content of its folder."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,9 @@ from sal360_jax.data_pipeline.layouts import folder, salicon, saliency_in_vr, sa
 LAYOUTS = (salient360.LAYOUT_2017, salient360.LAYOUT_2018, saliency_in_vr.LAYOUT, salicon.LAYOUT, folder.LAYOUT)
 
 
-def open_dataset(location: str | os.PathLike[str], split: str | None = None, *, prefer: Sequence[str] = ()) -> Dataset:
+def open_dataset(
+    location: str | os.PathLike[str], split: str | None = None, *, prefer: Sequence[str] = (), projection: str = "auto"
+) -> Dataset:
     """Opens FOLDER or FOLDER:SPLIT. With no split named, takes the first of `prefer` that it has, or else all."""
     root = Path(location).expanduser()
     if not root.exists() and ":" in root.name:
@@ -20,10 +23,12 @@ def open_dataset(location: str | os.PathLike[str], split: str | None = None, *, 
         root, split = root.with_name(name), split or named_split
     require(root.is_dir(), f"{root}: {'not a' if root.exists() else 'no such'} folder")
     layout, splits = _recognise(root)
+    split = split and split.lower()
     if split is None:
         split = next((name for name in prefer if layout.has_own_splits and name in splits), "all")
     require(split in splits, f"{root}: has no pictures in split {split!r}; it has {', '.join(splits)}")
-    return Dataset(root, layout, split, tuple(splits[split]))
+    samples = tuple(dataclasses.replace(sample, projection=projection) for sample in splits[split])
+    return Dataset(root, layout, split, samples, tuple(splits) if layout.has_own_splits else ())
 
 
 def _recognise(root: Path) -> tuple[Layout, dict[str, list[Sample]]]:

@@ -4,38 +4,26 @@
 """
 
 import dataclasses
-from collections.abc import Callable, Collection
+import re
 from pathlib import Path
 
-from sal360_jax.data_pipeline.dataset import Layout, Points, Sample
-from sal360_jax.data_pipeline.files import find_child, find_files, index_by_name, name_key, relative_stem
-from sal360_jax.data_pipeline.gaze import GAZE_SUFFIXES, read_gaze
-from sal360_jax.data_pipeline.maps import MAP_SUFFIXES
-from sal360_jax.data_pipeline.pictures import PICTURE_SUFFIXES
+from sal360_jax.data_pipeline.dataset import Layout, Sample
+from sal360_jax.data_pipeline.files import find_child, name_key, relative_stem
+from sal360_jax.data_pipeline.layouts.pairing import find_pictures, pair_by_stem
 
-
-def files_by_stem(folder: Path | None, suffixes: Collection[str]) -> dict[str, Path]:
-    return index_by_name((relative_stem(path, folder), path) for path in find_files(folder, suffixes)) if folder else {}
-
-
-def pair_by_stem(
-    images: Path,
-    maps: Path | None,
-    gaze: Path | None,
-    gaze_suffixes: Collection[str] = GAZE_SUFFIXES,
-    gaze_reader: Callable[[Path, tuple[int, int]], Points] = read_gaze,
-) -> list[Sample]:
-    map_files, gaze_files = files_by_stem(maps, MAP_SUFFIXES), files_by_stem(gaze, gaze_suffixes)
-    return [
-        Sample(
-            relative_stem(image, images),
-            image,
-            map_files.get(key),
-            (gaze_files[key],) if key in gaze_files else (),
-            gaze_reader,
-        )
-        for key, image in files_by_stem(images, PICTURE_SUFFIXES).items()
+_HELD_OUT = {
+    split: re.compile(rf"(.*[-_. ])?({words})[-_. ]?(set|data|split|part|images|imgs|\d+)?{short}")
+    for split, words, short in [
+        ("test", "test|tests|testing|eval|evaluation|hold[-_ ]?out|held[-_ ]?out", "|.*[-_]te"),
+        ("val", "val|valid|validation|dev", ""),
     ]
+}
+
+
+def maps_folder_of(folder: Path) -> Path | None:
+    """The maps/ beside an images/ that `folder` is or lies in."""
+    folders = [folder.resolve(), *folder.resolve().parents]
+    return next((each for each in folders if name_key(each.name) == "maps" and find_child(each.parent, "images")), None)
 
 
 def _samples(root: Path) -> list[Sample]:
@@ -45,7 +33,7 @@ def _samples(root: Path) -> list[Sample]:
     parts = [child for child in sorted(root.iterdir()) if find_child(child, "images")]
     if parts:
         return [_within(part.name, sample) for part in parts for sample in _samples(part)]
-    return [Sample(relative_stem(path, root), path) for path in find_files(root, PICTURE_SUFFIXES)]
+    return [Sample(relative_stem(path, root), path) for path in find_pictures(root)]
 
 
 def _within(folder_name: str, sample: Sample) -> Sample:
@@ -53,13 +41,15 @@ def _within(folder_name: str, sample: Sample) -> Sample:
 
 
 def _find_splits(root: Path) -> dict[str, list[Sample]]:
-    """Splits are folders above images/ or below it."""
-    splits = {"all": _samples(root)}
+    """Splits are folders above images/ or below it. With no train/, training has all that is not held out."""
+    splits, rest = {"all": _samples(root)}, list[Sample]()
     for sample in splits["all"]:
-        first, _, rest = sample.name.partition("/")
-        if rest and name_key(first) in ("train", "val", "test"):
-            splits.setdefault(name_key(first), []).append(dataclasses.replace(sample, name=rest))
-    return splits
+        *folders, _ = name_key(sample.name).split("/")
+        held_out = (split for split, names in _HELD_OUT.items() if any(map(names.fullmatch, folders)))
+        split = next(held_out, "train" if folders[:1] == ["train"] else None)
+        name = sample.name.partition("/")[2] if folders[:1] == [split] else sample.name
+        (splits.setdefault(split, []) if split else rest).append(dataclasses.replace(sample, name=name))
+    return {"train": rest} | splits if len(splits) > 1 else splits
 
 
 LAYOUT = Layout("folder", _find_splits)

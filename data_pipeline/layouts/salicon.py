@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sal360_jax.data_pipeline.dataset import Layout, Points, Sample
+from sal360_jax.data_pipeline.dataset import Layout, Sample
 from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.files import find_child, name_key
-from sal360_jax.data_pipeline.layouts.folder import pair_by_stem
+from sal360_jax.data_pipeline.fixations import Points
+from sal360_jax.data_pipeline.layouts.pairing import pair_by_stem
 
 
 def _read_fixations(path: Path, image_shape: tuple[int, int]) -> Points:

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sal360_jax.data_pipeline.dataset import Layout, Points, Sample
+from sal360_jax.data_pipeline.dataset import Layout, Sample
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.data_pipeline.files import find_child
-from sal360_jax.data_pipeline.layouts.folder import pair_by_stem
+from sal360_jax.data_pipeline.fixations import Points
 from sal360_jax.data_pipeline.layouts.inert_pickle import arrays_under_key
+from sal360_jax.data_pipeline.layouts.pairing import pair_by_stem
 
 MAP_SHAPE = (720, 1440)
 

@@ -1,13 +1,16 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.registry import DEFAULT_MODEL
 
 _MODEL_HELP = "a shipped model's name, `equator`, a work directory or a .safetensors file"
+_PROJECTIONS = ["auto", "equirectangular", "stereo-tb", "stereo-lr", "vr180"]
 _PROTOCOLS = ["sphere", "salient360-2017", "salient360-2018", "salient360-toolbox", "mit"]
 
 
@@ -26,7 +29,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         ("export", _export, "save a model as a serialized jax.export function"),
         ("scenes", _scenes, "write held-out rendered scenes with simulated gaze"),
     ]:
-        add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add_arguments(command)
+        if name != "compare":
+            command.add_argument("--overwrite", action="store_true", help="also replace files that it did not write")
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = {}
     while rest and "config" in arguments and rest[0].startswith("--config."):
@@ -39,11 +45,42 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+class _Once(argparse.Action):
+    """For options that someone may repeat in the hope of getting both."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: object,
+        option_string: str | None = None,
+    ) -> None:
+        if vars(namespace).setdefault(f"_{self.dest}", value) != value:
+            parser.error(f"{option_string} takes one value, and is given twice; run the command once for each")
+        setattr(namespace, self.dest, value)
+
+
+def _path(text: str) -> Path:
+    if not text or "://" in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
+    return Path(_home(text))
+
+
+def _home(text: str) -> str:
+    """The shell leaves the ~ of --out=~/maps as it is."""
+    return os.path.expanduser(text)  # noqa: PTH111  Path's would turn gs:// into gs:/.
+
+
 def _size(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)
-    if not match or int(match[1]) * int(match[2]) > 32768 * 16384:
-        raise argparse.ArgumentTypeError(f"{text!r} is not WIDTHxHEIGHT, up to 32768x16384")
-    return int(match[1]), int(match[2])
+    from sal360_jax.checks import map_shape
+
+    try:
+        shape = map_shape(int(text) if re.fullmatch(r"\d{1,9}", text) else text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not WIDTHxHEIGHT: {error}") from None
+    if not shape:
+        raise argparse.ArgumentTypeError(f"{text!r} is not WIDTHxHEIGHT")
+    return shape[1], shape[0]
 
 
 def _size_or_input(text: str) -> tuple[int, int] | str:
@@ -57,14 +94,16 @@ def _count(text: str) -> int:
 
 
 def _add_map_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR")
     formats = ["png", "npy", "bin"]
-    parser.add_argument("--format", type=str.lower, choices=formats, default="png", help="default: 16-bit grey png")
+    parser.add_argument(
+        "--format", action=_Once, type=str.lower, choices=formats, default="png", help="default: 16-bit grey png"
+    )
 
 
 def _add_code(parser: argparse.ArgumentParser) -> None:
     summary = "a Python file to run first, which registers the model's backbone or network if that is your own"
-    parser.add_argument("--code", type=Path, metavar="FILE.py", help=summary)
+    parser.add_argument("--code", type=_path, metavar="FILE.py", help=summary)
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -75,26 +114,47 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_dataset(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="a folder in any of the known layouts")
-    parser.add_argument("--split", help="default: test or val if the dataset has one, else all")
-    parser.add_argument("--protocol", type=str.lower, choices=_PROTOCOLS, help="default: the dataset's own")
+    parser.add_argument("--split", action=_Once, help="default: test or val if the dataset has one, else all")
+    parser.add_argument(
+        "--protocol", action=_Once, type=str.lower, choices=_PROTOCOLS, help="default: the dataset's own"
+    )
+    _add_projection(parser)
+
+
+def _add_projection(parser: argparse.ArgumentParser) -> None:
+    summary = "what the pictures show (default: a 2:1 panorama, or what their metadata says)"
+    parser.add_argument("--projection", type=str.lower, choices=_PROJECTIONS, default="auto", help=summary)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
+    parser.add_argument("inputs", type=_path, nargs="+", metavar="FILE_OR_FOLDER")
     _add_map_output(parser)
-    parser.add_argument("--model", default=DEFAULT_MODEL, metavar="M", help=f"{_MODEL_HELP} (default: %(default)s)")
+    parser.add_argument(
+        "--model",
+        type=_home,
+        action=_Once,
+        default=DEFAULT_MODEL,
+        metavar="M",
+        help=f"{_MODEL_HELP} (default: %(default)s)",
+    )
     parser.add_argument(
         "--size", type=_size_or_input, default=(1024, 512), metavar="WxH|input", help="default: 1024x512"
     )
     parser.add_argument("--overlay", action="store_true", help="also draw each map over its picture")
     parser.add_argument("--viewports", type=_count, metavar="K", help="also write the K best views that do not overlap")
-    parser.add_argument("--projection", choices=["auto", "equirectangular", "stereo-tb"], default="auto")
+    _add_projection(parser)
     _add_model_options(parser)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "--config.KEY=VALUE changes any setting, as in --config.data.labelled=DIR --config.steps=100"
-    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="as in configs/vfnet.py:quick")
+    parser.add_argument(
+        "--config",
+        type=_home,
+        required=True,
+        metavar="FILE[:VARIANT]",
+        help="as in configs/vfnet.py:quick",
+    )
     parser.add_argument("--workdir", metavar="DIR", help="default: a folder in runs/, named after the config and data")
     cluster = parser.add_argument_group("several hosts (found automatically under Cloud TPU, Slurm and Open MPI)")
     cluster.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
@@ -105,15 +165,17 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     _add_dataset(parser)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", metavar="M", help=_MODEL_HELP)
-    source.add_argument("--predictions", type=Path, metavar="DIR", help="maps named after the pictures")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores of every image")
-    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page with every image, worst first")
+    source.add_argument("--model", type=_home, action=_Once, metavar="M", help=_MODEL_HELP)
+    source.add_argument("--predictions", action=_Once, type=_path, metavar="DIR", help="maps named after the pictures")
+    parser.add_argument("--json", type=_path, metavar="FILE", help="write the scores of every image")
+    parser.add_argument("--report", type=_path, metavar="FILE.html", help="write a page with every image, worst first")
     _add_model_options(parser)
 
 
 def _density(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="FIXATION_FILE", help="gaze tables, or folders of them")
+    parser.add_argument(
+        "inputs", type=_path, nargs="+", metavar="FIXATION_FILE", help="gaze tables, or folders of them"
+    )
     _add_map_output(parser)
     parser.add_argument("--sigma", type=float, default=2.0, metavar="DEGREES", help="default: 2")
     parser.add_argument("--size", type=_size, default=(1024, 512), metavar="WxH", help="default: 1024x512")
@@ -122,37 +184,43 @@ def _density(parser: argparse.ArgumentParser) -> None:
 
 def _stages(parser: argparse.ArgumentParser) -> None:
     _add_dataset(parser)
-    parser.add_argument("--model", required=True, metavar="M", help="a work directory or a .safetensors file")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.png", help="the picture of the stages")
+    parser.add_argument(
+        "--model", type=_home, action=_Once, required=True, metavar="M", help="a work directory or a .safetensors file"
+    )
+    parser.add_argument("--out", type=_path, required=True, metavar="FILE.png", help="the picture of the stages")
     _add_model_options(parser)
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Name the data as for train: --config.data.labelled=DIR --config.data.test=DIR,DIR and so on"
     parser.add_argument(
-        "--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py"
+        "--config",
+        type=_home,
+        required=True,
+        metavar="FILE[:VARIANT]",
+        help="configs/vfnet.py or configs/mrgan360.py",
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="gets a work directory for each row")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets a work directory for each row")
 
 
 def _convert(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="M|FILE.pt")
-    parser.add_argument("target", type=Path, metavar="TARGET", help="a .pt or .safetensors file")
+    parser.add_argument("source", type=_home, metavar="M|FILE.pt")
+    parser.add_argument("target", type=_path, metavar="TARGET", help="a .pt or .safetensors file")
     parser.add_argument("--compact", action="store_true", help="float16, and without an unchanged ImageNet backbone")
     _add_code(parser)
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="M|FILE.pt")
-    parser.add_argument("picture", type=Path, metavar="PANORAMA")
+    parser.add_argument("model", type=_home, metavar="M|FILE.pt")
+    parser.add_argument("picture", type=_path, metavar="PANORAMA")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="M", help="a shipped model's name, a work directory or a .safetensors file")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--out", type=_path, required=True, metavar="FILE.jax")
     _add_model_options(parser)
 
 
 def _scenes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR")
     parser.add_argument("--count", type=_count, default=8, metavar="N", help="default: 8")

@@ -2,25 +2,27 @@
 
 import argparse
 import importlib.util
+from pathlib import Path
 
-from sal360_jax.cli.outputs import require_safe_target
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.inference.model_file import SavedModel, read_model, write_model
+from sal360_jax.data_pipeline.outputs import Outputs
+from sal360_jax.inference.model_file import SavedModel, encode_model, read_model
 
 
 def run(arguments: argparse.Namespace) -> None:
     target = arguments.target
-    require_safe_target(target, [".pt", ".safetensors"])
-    require(not target.exists(), f"{target}: exists already; delete it or choose another name")
+    sources = [Path(arguments.source), Path(arguments.source, "model.safetensors")]
+    outputs = Outputs("convert", overwrite=arguments.overwrite, inputs=sources)
+    outputs.check(target, [".pt", ".safetensors"])
     model = read_either_format(arguments.source)
     if target.suffix.lower() == ".pt":
         require(not arguments.compact, "--compact applies to .safetensors files only")
         require_torch()
-        from sal360_jax.torch_reference.conversion import write_torch_file
+        from sal360_jax.torch_reference.conversion import encode_torch_file
 
-        write_torch_file(model, target)
+        outputs.write(target, encode_torch_file(model))
     else:
-        write_model(model, target, compact=arguments.compact)
+        outputs.write(target, encode_model(model, compact=arguments.compact))
     print(f"Wrote {target} ({target.stat().st_size / 1e6:.1f} MB).")
 
 

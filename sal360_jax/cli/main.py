@@ -19,6 +19,7 @@ def complain(error: Exception) -> None:
 
 def main(argv: Sequence[str] | None = None, *, is_program: bool = False) -> int:
     """With no `argv`, or `is_program`, this is all that the process does, and so it may be restarted."""
+    process.write_any_text()
     arguments = parse_arguments(argv)
     if (argv is None or is_program) and "config" in arguments:
         process.restart_with_huge_pages()

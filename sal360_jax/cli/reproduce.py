@@ -10,7 +10,7 @@ from sal360_jax import registry
 from sal360_jax.cli import process
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.files import write_whole
+from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.evaluation import published
 from sal360_jax.evaluation.evaluator import Scores, choose_protocol, mean_scores, model_cases
 from sal360_jax.evaluation.stages import score_stages
@@ -31,16 +31,19 @@ def run(arguments: argparse.Namespace) -> None:
     network = registry.network(config.network)
     specs = {network.title: arguments.config} | {name: f"{path}:{variants},{name}" for name in network.ablations}
     runs = {name: Run(spec, arguments.overrides) for name, spec in specs.items()}
+    outputs = Outputs("reproduce", overwrite=arguments.overwrite)
+    outputs.check(arguments.out / "tables.txt")
     process.quieten_training_libraries()
-    workdirs = train_all(runs, arguments.out, process.catching_signals)
-    text = "\n\n".join(
-        [*(table for dataset in tests for table in _tables(config, dataset, workdirs)), published.CAVEAT]
-    )
-    write_whole(arguments.out / "tables.txt", f"{text}\n".encode())
+    workdirs = train_all(runs, arguments.out, process.catching_signals, overwrite=arguments.overwrite)
+    parts = [table for dataset in tests for table in _tables(config, dataset, workdirs, outputs)]
+    if same := [name for name in runs if name not in workdirs]:
+        parts.append(f"Not run, since this data and these settings leave them nothing to change: {', '.join(same)}.")
+    text = "\n\n".join([*parts, published.CAVEAT])
+    outputs.write(arguments.out / "tables.txt", f"{text}\n".encode())
     print(f"\n{text}")
 
 
-def _tables(config: ConfigDict, dataset: Dataset, workdirs: Mapping[str, Path]) -> Iterator[str]:
+def _tables(config: ConfigDict, dataset: Dataset, workdirs: Mapping[str, Path], outputs: Outputs) -> Iterator[str]:
     network = registry.network(config.network)
     protocols = [choose_protocol(dataset), *network.protocols]
     rows: dict[str, dict[str, Scores]] = {protocol: {} for protocol in protocols}
@@ -48,7 +51,7 @@ def _tables(config: ConfigDict, dataset: Dataset, workdirs: Mapping[str, Path]) 
         predictor = load(model, views=None if model == "equator" else config.get("test_views"))
         if isinstance(predictor, StagedPredictor):
             stages, picture = score_stages(predictor, dataset, protocols)
-            write_whole(Path(model) / f"stages-{dataset.root.absolute().name}.png", encode_picture(picture, "PNG"))
+            outputs.write(Path(model) / f"stages-{dataset.root.absolute().name}.png", encode_picture(picture, "PNG"))
             for protocol, means in stages.items():
                 rows[protocol] |= {name: [*means.values()][-1]} | (means if name == network.title else {})
         else:

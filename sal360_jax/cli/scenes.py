@@ -3,13 +3,16 @@
 import argparse
 
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.files import write_whole
-from sal360_jax.synthetic.scenes import write_scenes
+from sal360_jax.data_pipeline.outputs import Outputs
+from sal360_jax.synthetic.scenes import scene_files
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out = arguments.out
-    require(not out.exists() or (out / "simulated.txt").exists() or not any(out.iterdir()), f"{out}: holds other files")
-    write_whole(out / "simulated.txt", b"These scenes are rendered, and their gaze is simulated.\n")
-    write_scenes(arguments.out, "test", arguments.count)
+    out, outputs = arguments.out, Outputs("scenes", overwrite=arguments.overwrite)
+    # Simulated gaze must not slip into a real dataset.
+    is_own = not out.exists() or (out / "simulated.txt").exists() or not any(out.iterdir())
+    require(is_own or arguments.overwrite, f"{out}: holds other files; write elsewhere, or add --overwrite")
+    files = {"simulated.txt": b"These scenes are rendered, and their gaze is simulated.\n"}
+    for name, content in (files | dict(scene_files("test", arguments.count))).items():
+        outputs.write(out / name, content)
     print(f"Wrote {arguments.count} rendered scenes with simulated gaze to {arguments.out}. Training never sees them.")

@@ -2,10 +2,9 @@
 
 import argparse
 
-from sal360_jax.cli.outputs import require_safe_target
 from sal360_jax.data_pipeline.errors import InputError
-from sal360_jax.data_pipeline.files import write_whole
 from sal360_jax.data_pipeline.layouts import open_dataset
+from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.evaluation.evaluator import choose_protocol
 from sal360_jax.evaluation.stages import score_stages
 from sal360_jax.evaluation.tables import format_table, plain_rows
@@ -15,14 +14,15 @@ from sal360_jax.inference.predictor import StagedPredictor
 
 
 def run(arguments: argparse.Namespace) -> None:
-    require_safe_target(arguments.out, [".png"])
-    dataset = open_dataset(arguments.dataset, arguments.split, prefer=["test", "val"])
+    outputs = Outputs("stages", overwrite=arguments.overwrite)
+    outputs.check(arguments.out, [".png"])
+    dataset = open_dataset(arguments.dataset, arguments.split, prefer=["test", "val"], projection=arguments.projection)
     predictor = load(arguments.model, views=arguments.views, stages=arguments.stages)
     if not isinstance(predictor, StagedPredictor):
         raise InputError(f"{arguments.model}: only MRGAN360 models have stages")
     protocol = choose_protocol(dataset, arguments.protocol)
     means, picture = score_stages(predictor, dataset, [protocol])
-    write_whole(arguments.out, encode_picture(picture, "PNG"))
+    outputs.write(arguments.out, encode_picture(picture, "PNG"))
     print(
         f"{dataset}, {len(dataset.samples)} images, protocol {protocol}\n\n{format_table(plain_rows(means[protocol]))}"
     )

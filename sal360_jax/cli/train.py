@@ -16,12 +16,13 @@ def run(arguments: argparse.Namespace) -> None:
     # Imported now, so that a mistake in the config is reported at once.
     import jax
 
-    from sal360_jax.training.run import run_training
+    from sal360_jax.training.run import plan_run, run_training
 
     process.join_cluster(arguments.coordinator, arguments.num_processes, arguments.process_id)
     process.quieten_training_libraries()
     try:
-        run_training(config, arguments.config, arguments.workdir, arguments.overrides.keys(), process.catching_signals)
+        plan = plan_run(config, arguments.config, arguments.overrides.keys())
+        run_training(plan, arguments.workdir, process.catching_signals, overwrite=arguments.overwrite)
     except (Exception, KeyboardInterrupt) as error:
         if jax.process_count() == 1:
             raise

@@ -1,25 +1,22 @@
-"""Scores a model, or a folder of maps, on a dataset."""
+"""Scores a model on a dataset."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
-from sal360_jax.data_pipeline.errors import first_few, require
-from sal360_jax.data_pipeline.files import find_files, index_by_name, name_key, relative_stem
-from sal360_jax.data_pipeline.maps import MAP_SUFFIXES, read_map
-from sal360_jax.data_pipeline.panoramas import is_panoramic, read_panorama
+from sal360_jax.data_pipeline.errors import require
+from sal360_jax.data_pipeline.framing import Framing, not_a_panorama
 from sal360_jax.data_pipeline.pictures import read_picture
 from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.evaluation.metrics import Map
-from sal360_jax.evaluation.protocols import METRICS, score_pixels
+from sal360_jax.evaluation.protocols import METRICS, equator_baseline, score_pixels
 from sal360_jax.evaluation.truth import Truth, read_truth
-from sal360_jax.geometry.density import unit_peak
+from sal360_jax.geometry.panoramas import Panorama, read_own_sphere, read_panorama
 from sal360_jax.inference.map_files import Pixels, overlay
-from sal360_jax.inference.predictor import EquatorPrior, Predictor
+from sal360_jax.inference.predictor import Predictor
 
 Scores = dict[str, float]
 
@@ -34,17 +31,29 @@ class Case:
     truth: Truth
     prediction: Map
 
+    @property
+    def framing(self) -> Framing | None:
+        return self.dataset.framing(self.sample)
+
     def scores(self) -> Scores:
         truth = self.truth
-        return score_pixels(self.prediction, truth.density, truth.fixated, self.protocol, wrap=not self.dataset.is_flat)
+        return score_pixels(self.prediction, truth.density, truth.fixated, self.protocol, self.framing)
 
     def with_equator_prior(self) -> "Case":
-        return dataclasses.replace(self, prediction=EquatorPrior.at_shape(self.truth.density.shape))
+        return dataclasses.replace(self, prediction=equator_baseline(self.truth.density.shape, self.framing))
+
+    def finished(self, predictor: Predictor, raw: Map) -> "Case":
+        """With the map that `predict` would make of the network's, at the truth's size."""
+        shape = self.truth.density.shape
+        return dataclasses.replace(self, prediction=predictor.finish(raw, self.framing or Framing(shape), shape))
 
     def panels(self, width: int = 448) -> tuple[Pixels, Pixels, Pixels]:
         """The picture, the truth over it, and the prediction over it."""
-        picture = read_picture(self.sample.image, (width * 3 // 4 if self.dataset.is_flat else width // 2, width))
-        wrap = not self.dataset.is_flat
+        wrap, sample = not self.dataset.is_flat, self.sample
+        if wrap and sample.framing:
+            picture = read_own_sphere(sample.image, width // 2, sample.projection)
+        else:
+            picture = read_picture(sample.image, (width // 2 if wrap else width * 3 // 4, width))
         return picture, overlay(picture, self.truth.density, wrap=wrap), overlay(picture, self.prediction, wrap=wrap)
 
 
@@ -57,38 +66,34 @@ def choose_protocol(dataset: Dataset, protocol: str | None = None) -> str:
 def model_cases(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample], protocol: str) -> Iterator[Case]:
     if dataset.is_flat:
         return cases(dataset, samples, protocol, (predictor.predict_flat(sample.image) for sample in samples))
-    panoramas = map_ahead(lambda sample: read_panorama(sample.image, predictor.height), samples)
-    return (
-        dataclasses.replace(case, prediction=unit_peak(predictor.resize(case.prediction, case.truth.density.shape)))
-        for case in cases(dataset, samples, protocol, (raw for _, raw in predictor.run_many(panoramas)))
-    )
+    panoramas = map_ahead(lambda sample: read_sample(sample, predictor.height), samples)
+    raw = cases(dataset, samples, protocol, (saliency for _, saliency in predictor.run_many(panoramas)))
+    return (case.finished(predictor, case.prediction) for case in raw)
 
 
-def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case]:
-    """Each sample needs a map with its picture's stem, or with the stem of its true map."""
-    require(folder.is_dir(), f"{folder}: no such folder")
-    files = index_by_name((relative_stem(path, folder), path) for path in find_files(folder, MAP_SUFFIXES))
-    paths, missing = [], []
-    for sample in dataset.samples:
-        names = [name_key(sample.name), *([name_key(sample.map.stem)] if sample.map and "/" not in sample.name else [])]
-        if found := [files[name] for name in names if name in files]:
-            paths.append(found[0])
-        else:
-            missing.append(sample.name)
-    require(not missing, f"{folder}: no prediction for {first_few(missing)}")
-    maps = (read_map(path, [s.shape], any_bin_size=True) for path, s in zip(paths, dataset.samples, strict=True))
-    return cases(dataset, dataset.samples, protocol, maps)
+def read_sample(sample: Sample, height: int) -> Panorama:
+    return read_panorama(sample.image, height, sample.projection)
 
 
 def cases(dataset: Dataset, samples: Sequence[Sample], protocol: str, predictions: Iterable[Map]) -> Iterator[Case]:
-    dataset.require_labels()
     pairs = zip(samples, predictions, strict=True)
     for sample, prediction in tqdm(pairs, "Scoring", len(samples), leave=False, delay=1, disable=None):
         require(
             np.isfinite(prediction).all(), f"{sample.image}: its prediction is not finite, so the model has diverged"
         )
-        require(protocol == "mit" or is_panoramic(sample.shape), f"{sample.image}: is not a 2:1 panorama")
+        require_scorable(sample, protocol)
         yield Case(dataset, sample, protocol, read_truth(dataset, sample, protocol), prediction)
+
+
+def require_scorable(sample: Sample, protocol: str) -> None:
+    if protocol == "mit":
+        return
+    if not sample.framing:
+        raise not_a_panorama(sample.image, sample.shape)
+    is_whole = protocol == "sphere" or not sample.framing.is_partial
+    require(
+        is_whole, f"{sample.image}: shows a part of the sphere, which {protocol} cannot score; use --protocol sphere"
+    )
 
 
 def mean_scores(images: Sequence[Scores]) -> Scores:

@@ -8,10 +8,8 @@ from PIL import Image, ImageDraw
 
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.panoramas import read_panorama
-from sal360_jax.evaluation.evaluator import Case, Scores, cases, mean_scores
+from sal360_jax.evaluation.evaluator import Case, Scores, cases, mean_scores, read_sample
 from sal360_jax.evaluation.truth import read_truth
-from sal360_jax.geometry.density import unit_peak
 from sal360_jax.inference.map_files import Pixels
 from sal360_jax.inference.predictor import StagedPredictor
 
@@ -23,15 +21,16 @@ def score_stages(
 ) -> tuple[dict[str, dict[str, Scores]], Pixels]:
     """The mean scores by protocol and stage, and a picture with a row for each of the first images."""
     require(not dataset.is_flat, f"{dataset}: stages are scored on panoramas")
+    dataset.require_labels()
     scores: dict[str, dict[str, list[Scores]]] = {protocol: {} for protocol in protocols}
-    stacks = (predictor.run_stages(read_panorama(sample.image, predictor.height).pixels) for sample in dataset.samples)
+    stacks = (predictor.run_stages(read_sample(sample, predictor.height).pixels) for sample in dataset.samples)
     strips: list[Pixels] = []
     for case in cases(dataset, dataset.samples, protocols[0], stacks):
         names = [f"stage {number}" for number in range(1, len(case.prediction) + 1)]
         for protocol in protocols:
             truth = case.truth if protocol == case.protocol else read_truth(dataset, case.sample, protocol)
             stages = [
-                dataclasses.replace(case, protocol=protocol, truth=truth, prediction=unit_peak(saliency))
+                dataclasses.replace(case, protocol=protocol, truth=truth).finished(predictor, saliency)
                 for saliency in case.prediction
             ]
             for name, stage in zip(names, stages, strict=True):

@@ -4,10 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from sal360_jax.data_pipeline.dataset import Dataset, Points, Sample
+from sal360_jax.data_pipeline.dataset import Dataset, Sample
+from sal360_jax.data_pipeline.errors import require
+from sal360_jax.data_pipeline.fixations import Points
+from sal360_jax.data_pipeline.framing import is_panoramic
+from sal360_jax.data_pipeline.outputs import Origins
 from sal360_jax.evaluation.metrics import Map, Pixels
 from sal360_jax.evaluation.protocols import fixated_pixels
 from sal360_jax.geometry.density import flat_density, sphere_density
+from sal360_jax.geometry.panoramas import coverage, place_map
 
 _MAX_HEIGHT = 1024  # Of a density made from fixations; otherwise it has its picture's size.
 
@@ -22,10 +27,32 @@ def density_from_fixations(dataset: Dataset, points: Points, shape: tuple[int, i
     return flat_density(points, shape) if dataset.is_flat else sphere_density(points, shape, dataset.layout.sigma)
 
 
+def read_labels(dataset: Dataset, sample: Sample) -> tuple[Points, Map | None]:
+    """The fixations and the map, on a photograph or on a panorama's own sphere."""
+    framing = dataset.framing(sample)
+    points, values = sample.read_fixations(framing), sample.read_map()
+    if values is not None:
+        (height, width), (rows, columns) = values.shape, sample.shape
+        fits_picture = abs(width * rows / (height * columns) - 1) < 0.05
+        fits_sphere = framing and is_panoramic(values.shape)
+        found = f"{sample.map}: is {width}×{height}"
+        require(fits_picture or fits_sphere, f"{found}, not the shape of its {columns}×{rows} picture")
+        if framing and fits_picture and (not fits_sphere or (framing.is_partial and framing.eyes == (1, 1))):
+            is_unclear = fits_sphere and sample.map and Origins().command(sample.map) == "density"
+            require(not is_unclear, f"{found}, and may span its partial picture or the sphere; use the fixations alone")
+            values = place_map(values, framing)
+    if framing and framing.is_partial:
+        left, top, across, down = framing.box
+        is_inside = ((points[:, 0] - left) % 1 <= across) & (np.abs(points[:, 1] - top - down / 2) <= down / 2)
+        has_gaze = is_inside.any() if values is None else values[coverage(framing, values.shape)].any()
+        require(has_gaze, f"{sample.image}: its labels lie outside the part of the sphere that it shows")
+    return points, values
+
+
 def read_truth(dataset: Dataset, sample: Sample, protocol: str) -> Truth:
-    points, density = sample.read_fixations(), sample.read_map()
+    (points, density), framing = read_labels(dataset, sample), dataset.framing(sample)
     if density is None:
-        height, width = sample.shape
+        height, width = framing.sphere_shape if framing else sample.shape
         shrink = min(_MAX_HEIGHT / height, 1)
         shape = dataset.layout.map_shape or (round(height * shrink), round(width * shrink))
         density = density_from_fixations(dataset, points, shape)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from sal360_jax import checks
 from sal360_jax.geometry import sphere
 from sal360_jax.geometry.sampling import sample_panorama
 from sal360_jax.geometry.sphere import AnyArray
@@ -17,21 +18,28 @@ from sal360_jax.ops.resampling import Grid, sample
 FACE_ROTATIONS = np.round([sphere.rotation(*gaze) for gaze in [(0, 0), (90, 0), (180, 0), (-90, 0), (0, 90), (0, -90)]])
 
 
-@functools.partial(jax.jit, static_argnames="face_size")
-def e2c(panorama: Float[Array, "... h w c"], face_size: int) -> Float[Array, "... 6 n n c"]:
+def e2c(panorama: Float[AnyArray, "... h w c"], face_size: int) -> Float[Array, "... 6 n n c"]:
     """Equirectangular to cube."""
-    if panorama.ndim < 3:
-        raise ValueError(f"a panorama has shape [..., height, width, channels], not {panorama.shape}")
+    checks.panorama_shape(np.shape(panorama))
+    return _e2c(panorama, checks.count(face_size, "face_size"))
+
+
+def c2e(
+    faces: Float[AnyArray, "... 6 n m c"], height: int, turn: AnyArray = None
+) -> Float[Array, "... height 2*height c"]:
+    """Cube to equirectangular. `turn` is the cube's 3×3 rotation, if it has one."""
+    if turn is None:  # Turned cubes are MRGAN360's, whose faces may have any proportions.
+        checks.cube_shape(np.shape(faces))
+    return _c2e(faces, checks.count(height, "height"), turn)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _e2c(panorama: Float[Array, "... h w c"], face_size: int) -> Float[Array, "... 6 n n c"]:
     return sample_panorama(panorama, _face_directions(sphere.pixel_points(face_size, face_size)))
 
 
-@functools.partial(jax.jit, static_argnames="height")
-def c2e(
-    faces: Float[Array, "... 6 n m c"], height: int, turn: AnyArray = None
-) -> Float[Array, "... height 2*height c"]:
-    """Cube to equirectangular. `turn` is the cube's 3×3 rotation, if it has one."""
-    if faces.ndim < 4 or faces.shape[-4] != 6:
-        raise ValueError(f"a cube has shape [..., 6, height, width, channels], not {faces.shape}")
+@functools.partial(jax.jit, static_argnums=1)
+def _c2e(faces: Float[Array, "... 6 n m c"], height: int, turn: AnyArray) -> Float[Array, "... height 2*height c"]:
     directions = sphere.panorama_directions(sphere.pixel_points(height, 2 * height))
     if turn is not None:
         directions = sphere.rotate(turn.T, directions)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from sal360_jax import registry
+from sal360_jax import checks, registry
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.inference.model_file import SavedModel, read_model
 from sal360_jax.inference.predictor import EquatorPrior, Predictor
@@ -22,17 +22,19 @@ def load(
     `views` (6, 18, 54 or 486; 54 unless told) and `stages` are MRGAN360's. `precision` is "float32", "bfloat16", or
     "auto" for bfloat16 on accelerators.
     """
+    require(isinstance(name, str | os.PathLike) and str(name), f"a model is given by its name or path, not as {name!r}")
+    require(precision in ("auto", "float32", "bfloat16"), "precision must be auto, float32 or bfloat16")
+    views = None if views is None else checks.count(views, "views", 486)
     model = None if name == "equator" else read_model(name)
     known = registry.network(model.architecture.network).load_options if model else ()
     for option, value in [("views", views), ("stages", stages)]:
         require(value is None or option in known, f"{name}: this kind of model has no {option}")
     if model and stages is not None:
-        change: dict[str, Any] = {"stages": stages}
+        change: dict[str, Any] = {"stages": checks.count(stages, "stages", 64)}
         model = dataclasses.replace(model, architecture=dataclasses.replace(model.architecture, **change))
     return make_predictor(model, views=views, precision=precision) if model else EquatorPrior()
 
 
 def make_predictor(model: SavedModel, *, views: int | None = None, precision: str = "auto") -> Predictor:
-    require(precision in ("auto", "float32", "bfloat16"), "precision must be auto, float32 or bfloat16")
     kind = registry.resolve(registry.network(model.architecture.network).predictor)
     return kind(model, precision) if views is None else kind(model, precision, views)

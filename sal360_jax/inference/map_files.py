@@ -1,7 +1,6 @@
 """Maps as files, and as colours over their pictures."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,11 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.maps import resize_map
-from sal360_jax.data_pipeline.pictures import open_picture
+from sal360_jax.data_pipeline.outputs import SIGNATURE
 from sal360_jax.geometry.density import unit_peak
 
 Pixels = UInt8[np.ndarray, "h w 3"]
-# Comments by which a command knows the pictures that it may replace.
-SIGNATURE = "Written by sal360"
-TRUTH_SIGNATURE = "Ground truth written by sal360"
 # From no attention to the most: clear, violet, red, orange, pale yellow, as RGBA.
 _HEAT_STOPS = np.array(
     [[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]]
@@ -43,15 +38,6 @@ def encode_picture(pixels: np.ndarray, file_format: str, signature: str = SIGNAT
     text.add_text("comment", signature)
     Image.fromarray(pixels).save(buffer, file_format, pnginfo=text, comment=signature, **options)
     return buffer.getvalue()
-
-
-def is_signed(path: Path, signature: str = SIGNATURE) -> bool | None:
-    """Whether the picture at `path` has this comment; None if no picture is there."""
-    try:
-        with open_picture(path) as image:
-            return image.info.get("comment") in (signature, signature.encode())
-    except InputError:
-        return None
 
 
 def overlay(pixels: Pixels, saliency: Float[np.ndarray, "a b"], *, wrap: bool = True) -> Pixels:

@@ -11,6 +11,7 @@ import safetensors.numpy
 from etils import epath
 
 from sal360_jax import registry
+from sal360_jax.data_pipeline import leakage
 from sal360_jax.data_pipeline.errors import InputError, first_few, require
 from sal360_jax.data_pipeline.files import write_whole
 from sal360_jax.inference import pretrained
@@ -25,6 +26,7 @@ class SavedModel:
     architecture: Architecture
     weights: dict[str, np.ndarray]  # Flax's variables, with their paths joined by dots.
     trained_on: str
+    seen_pictures: str = ""  # Hashes of the training pictures: see `data_pipeline.leakage`.
 
     def metadata(self) -> dict[str, str]:
         return {
@@ -32,7 +34,7 @@ class SavedModel:
             "network": self.architecture.network,
             "architecture": json.dumps(dataclasses.asdict(self.architecture)),
             "trained_on": self.trained_on,
-        }
+        } | ({"seen_pictures": self.seen_pictures} if self.seen_pictures else {})
 
     @classmethod
     def from_metadata(
@@ -42,6 +44,7 @@ class SavedModel:
             version = int(metadata["format_version"])
             require(version <= FORMAT_VERSION, f"has format version {version}; upgrade sal360-jax to open it")
             architecture = make_architecture(metadata["network"], json.loads(metadata["architecture"]))
+            leakage.decode_hashes(metadata.get("seen_pictures", ""))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError):
@@ -51,10 +54,14 @@ class SavedModel:
         published = pretrained.published_for(architecture)
         is_compact = published and metadata.get("backbone") == published.repository
         borrowed = pretrained.published_weights(architecture) if is_compact else {}
-        return cls(architecture, borrowed | own, metadata.get("trained_on", ""))
+        return cls(architecture, borrowed | own, metadata.get("trained_on", ""), metadata.get("seen_pictures", ""))
 
 
 def write_model(model: SavedModel, path: str | os.PathLike[str], *, compact: bool = False) -> None:
+    write_whole(path, encode_model(model, compact=compact))
+
+
+def encode_model(model: SavedModel, *, compact: bool = False) -> bytes:
     """`compact` stores kernels as float16, and only names the backbone if it is as published."""
     weights, metadata = model.weights, model.metadata()
     if compact and (published := pretrained.published_for(model.architecture)):
@@ -66,7 +73,7 @@ def write_model(model: SavedModel, path: str | os.PathLike[str], *, compact: boo
         key: np.ascontiguousarray(value, np.float16 if compact and value.ndim > 1 else np.float32)
         for key, value in weights.items()
     }
-    write_whole(path, safetensors.numpy.save(tensors, metadata))
+    return safetensors.numpy.save(tensors, metadata)
 
 
 def read_model(name: str | os.PathLike[str]) -> SavedModel:

@@ -12,6 +12,7 @@ from sal360_jax.data_pipeline.files import cache_directory
 from sal360_jax.models.architectures import Architecture
 
 SCOPE = "encoder.backbone."  # Where a backbone's variables lie in a model's.
+_FILE = "model.safetensors"
 
 
 def published_for(architecture: Architecture) -> registry.Published | None:
@@ -27,29 +28,36 @@ def published_weights(architecture: Architecture) -> dict[str, np.ndarray]:
     published = published_for(architecture)
     if not published:
         raise InputError('no published weights fit this backbone at this size; set backbone to "" or to a file')
-    path = fetch(published.repository)
-    with path.open("rb") as file:
-        is_intact = hashlib.file_digest(file, "sha256").hexdigest() == published.sha256
-    expected = f"the {published.repository} file with SHA-256 {published.sha256}"
-    require(is_intact, f"{path}: is not {expected}; delete it and try again")
-    return read_backbone(architecture, path)
+    return read_backbone(architecture, fetch(published))
 
 
-def fetch(repository: str) -> Path:
+def fetch(published: registry.Published) -> Path:
+    repository, revision = published.repository, published.revision
     by_hand = cache_directory() / f"{repository.rpartition('/')[2]}.safetensors"
+    wrong = f"is not the {repository} file with SHA-256 {published.sha256}"
     if by_hand.exists():
+        require(_is_intact(by_hand, published), f"{by_hand}: {wrong}; delete it and try again")
         return by_hand
     import huggingface_hub  # Slow to import.
 
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, "model.safetensors"), str):
+    cached = huggingface_hub.try_to_load_from_cache(repository, _FILE, revision=revision)
+    if isinstance(cached, str) and _is_intact(Path(cached), published):
         return Path(cached)
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # The hub's errors share no base class.
-        raise InputError(
-            f"could not download the backbone's weights ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{repository}/resolve/main/model.safetensors and save it as {by_hand}"
-        ) from None
+    advice = f"Fetch https://huggingface.co/{repository}/resolve/{revision}/{_FILE} and save it as {by_hand}"
+    # Unless forced, the hub links to the damaged copy that it already has.
+    for force in [True] if isinstance(cached, str) else [False, True]:
+        try:
+            path = Path(huggingface_hub.hf_hub_download(repository, _FILE, revision=revision, force_download=force))
+        except Exception as error:  # The hub's errors share no base class.
+            raise InputError(f"could not download the backbone's weights ({type(error).__name__}). {advice}") from None
+        if _is_intact(path, published):
+            return path
+    raise InputError(f"the download {wrong}. {advice}")
+
+
+def _is_intact(path: Path, published: registry.Published) -> bool:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == published.sha256
 
 
 def read_backbone(architecture: Architecture, path: Path) -> dict[str, np.ndarray]:

@@ -10,6 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from sal360_jax.data_pipeline.errors import remark
+
+_TRIED_VERSIONS = [(0, 11, 2)]  # Of JAX, under which the Hopper kernels have run. Its interface for them is unstable.
+
 
 @dataclasses.dataclass(frozen=True)
 class Forms:
@@ -37,10 +41,28 @@ def current() -> Forms:
         return _chosen.value
     if os.environ.get("SAL360_REFERENCE", "0") not in ("", "0"):
         return Forms(jax.default_backend(), plain=True)
-    is_hopper = getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
-    has_pallas = (0, 11, 2) <= jax.__version_info__ < (0, 13)  # Its interface is experimental.
-    is_wanted = os.environ.get("SAL360_HOPPER_KERNELS") != "0"
-    return Forms(jax.default_backend(), hopper=is_hopper and has_pallas and is_wanted)
+    return Forms(jax.default_backend(), hopper=_runs_hopper_kernels())
+
+
+def _runs_hopper_kernels() -> bool:
+    capability, choice = (
+        getattr(jax.local_devices()[0], "compute_capability", ""),
+        os.environ.get("SAL360_HOPPER_KERNELS"),
+    )
+    version, is_hopper = jax.__version_info__[:3], capability == "9.0" and choice != "0"
+    if capability and version < min(_TRIED_VERSIONS):
+        remark(
+            f"On a GPU, JAX {jax.__version__} can take over twice as long as 0.11.2, which needs Python 3.12 or later. "
+            'Install ".[cuda]" under such a Python.'
+        )
+        return False
+    if is_hopper and version not in _TRIED_VERSIONS and choice != "1":
+        remark(
+            f"MRGAN360's fast kernels are off, since they have not been tried under JAX {jax.__version__}. "
+            "Install JAX 0.11.2, or set SAL360_HOPPER_KERNELS=1 to try them."
+        )
+        return False
+    return is_hopper
 
 
 def using(forms: Forms) -> contextlib.AbstractContextManager[Any]:

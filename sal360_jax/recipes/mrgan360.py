@@ -44,7 +44,7 @@ class MRGANRecipe(Recipe):
     architecture: MRGANArchitecture
     scene_roles = ("pretrain", "labelled")
     training_splits = ("train30", "train")
-    validation_splits = ("val10", "val", "test")
+    validation_splits = ("val10", "val")
 
     def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
         super().__init__(config, roles)
@@ -60,6 +60,9 @@ class MRGANRecipe(Recipe):
         self.discriminator_optimizer = Optimizer(
             "discriminator", config.optimizer, lambda name: not name.startswith(MODEL)
         )
+
+    def idle_settings(self) -> tuple[str, ...]:
+        return () if self.adversarial else ("adversarial", "discriminator_width")
 
     def initial_state(self, key: PRNGKeyArray) -> State:
         keys = jax.random.split(key)

@@ -72,15 +72,31 @@ class VFNetRecipe(Recipe):
         return State(weights, self.optimizer.init(weights))
 
     def pretrained_weights(self, shapes: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, np.ndarray]:
-        source = self.config.backbone
-        if not source:
+        if not self.config.backbone:
             return {}
-        if source == "imagenet":
-            weights = pretrained.published_weights(self.architecture)
-        else:
-            weights = pretrained.read_backbone(self.architecture, Path(source).expanduser())
+        weights = self._backbone_weights()
         require_same_shapes({name: x for name, x in shapes.items() if pretrained.SCOPE in name}, weights, "backbone")
         return weights
+
+    def _backbone_weights(self) -> dict[str, np.ndarray]:
+        if self.config.backbone == "imagenet":
+            return pretrained.published_weights(self.architecture)
+        return pretrained.read_backbone(self.architecture, Path(self.config.backbone).expanduser())
+
+    def check_start(self, weights: Mapping[str, np.ndarray], overridden: Collection[str]) -> None:
+        source = self.config.backbone
+        if source and (source != "imagenet" or "backbone" in overridden):
+            # Close and not equal, since a compact model file has float16.
+            chosen = self._backbone_weights()
+            pairs = [(x, weights.get(name, np.empty(0))) for name, x in chosen.items() if name.startswith("params")]
+            require(
+                all(x.shape == own.shape and np.allclose(x, own, rtol=1e-3, atol=1e-6) for x, own in pairs),
+                f"init_from={self.config.init_from} has a backbone of its own, which is not backbone={source}. "
+                'Set backbone to "" to keep the model\'s, or init_from to "" to start from that backbone',
+            )
+
+    def idle_settings(self) -> tuple[str, ...]:
+        return () if self.semi_supervised else ("consistency.",)
 
     def phases(self) -> list[Phase]:
         height = self.architecture.height

@@ -6,14 +6,15 @@ Bright balls stand among dull buildings. The simulated observers look mostly at 
 import colorsys
 import io
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
 from sal360_jax.data_pipeline.files import cache_directory, write_whole
+from sal360_jax.data_pipeline.locks import locked
 from sal360_jax.geometry import sphere
 
 COUNTS = {"train": 64, "val": 8, "test": 8, "unlabelled": 32, "flat": 96}
@@ -26,7 +27,7 @@ _FLAT_FOV = (90, 74)
 def cached_scenes(part: str) -> Path:
     folder = cache_directory() / f"scenes-{_VERSION}" / part
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
@@ -36,16 +37,21 @@ def cached_scenes(part: str) -> Path:
 
 
 def write_scenes(folder: Path, part: str, count: int) -> None:
-    """Writes a dataset in the folder layout. No scene is in two parts."""
+    for name, content in scene_files(part, count):
+        write_whole(folder / name, content)
+
+
+def scene_files(part: str, count: int) -> Iterator[tuple[str, bytes]]:
+    """A dataset in the folder layout. No scene is in two parts."""
     for number in range(count):
         random = np.random.default_rng([list(COUNTS).index(part), number])
         pixels, header, gaze = (_photograph if part == "flat" else _panorama)(random)
         photo = io.BytesIO()
         Image.fromarray(pixels).save(photo, "JPEG", quality=92)
-        write_whole(folder / "images" / f"{part}_{number:03}.jpg", photo.getvalue())
+        yield f"images/{part}_{number:03}.jpg", photo.getvalue()
         if part != "unlabelled":
             rows = "".join(f"{first:.2f},{second:.2f}\n" for first, second in gaze)
-            write_whole(folder / "fixations" / f"{part}_{number:03}.csv", f"{header}\n{rows}".encode())
+            yield f"fixations/{part}_{number:03}.csv", f"{header}\n{rows}".encode()
 
 
 def _panorama(random: np.random.Generator) -> tuple[UInt8[np.ndarray, "h w 3"], str, Float[np.ndarray, "n 2"]]:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from sal360_jax.data_pipeline.panoramas import read_panorama
 from sal360_jax.data_pipeline.pictures import Picture
+from sal360_jax.geometry.panoramas import read_panorama
 from sal360_jax.geometry.views import perspective_view
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.models.architectures import MRGANArchitecture

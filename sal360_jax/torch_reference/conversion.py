@@ -13,7 +13,6 @@ from torch import nn
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.files import write_whole
 from sal360_jax.inference.model_file import SavedModel, require_same_shapes
 from sal360_jax.models.architectures import Architecture
 
@@ -70,13 +69,13 @@ def from_torch(module: nn.Module, like: SavedModel, trained_on: str) -> SavedMod
     """The inverse of `to_torch(like)`, with the weights that `module` has now."""
     weights = to_flax(module.state_dict())
     require_same_shapes(like.weights, weights, "the PyTorch module")
-    return SavedModel(like.architecture, weights, trained_on)
+    return SavedModel(like.architecture, weights, trained_on, like.seen_pictures)
 
 
-def write_torch_file(model: SavedModel, path: str | os.PathLike[str]) -> None:
+def encode_torch_file(model: SavedModel) -> bytes:
     buffer = io.BytesIO()
     torch.save({"metadata": model.metadata(), "state_dict": to_torch(model).state_dict()}, buffer)
-    write_whole(path, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def read_torch_file(path: str | os.PathLike[str]) -> SavedModel:

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict, config_flags
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.errors import InputError, did_you_mean, require
+from sal360_jax.data_pipeline.framing import PROJECTIONS
 from sal360_jax.models.architectures import make_architecture
 from sal360_jax.user_code import blamed_on, run_file
 
@@ -18,6 +19,7 @@ _FUNCTIONS = ("loss", "optimizer.custom", "pretrain_optimizer.custom")
 _POSITIVE = ("steps", "batch_size", "log_every", "checkpoint_every", "validate_every")
 _CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
+    "data.projection": PROJECTIONS,
     "optimizer.name": ("sgd", "adam", "adamw"),
     "pretrain_optimizer.name": ("sgd", "adam", "adamw"),
     "validation_views": (6, 18, 54, 486),
@@ -51,7 +53,7 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigD
 
 
 def split_spec(spec: str) -> tuple[Path, str]:
-    location = Path(spec)
+    location = Path(spec).expanduser()
     name, _, variants = location.name.partition(":")
     return location.parent / name, variants
 

@@ -1,23 +1,25 @@
-"""Opens a run's datasets, and keeps held-out pictures out of its training data."""
+"""Opens a run's datasets, and keeps test pictures from teaching or choosing anything."""
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
-from sal360_jax.data_pipeline.errors import first_few, require
+from sal360_jax.data_pipeline.errors import counted, first_few, remark, require
 from sal360_jax.data_pipeline.layouts import open_dataset
-from sal360_jax.data_pipeline.leakage import find_copies, thumbnail
+from sal360_jax.data_pipeline.leakage import Thumbnails, find_copies, thumbnail
 from sal360_jax.data_pipeline.loader import Stream
+from sal360_jax.data_pipeline.masks import find_masks
 from sal360_jax.data_pipeline.prepared import prepare
 from sal360_jax.data_pipeline.threads import map_ahead
-from sal360_jax.evaluation.truth import density_from_fixations
+from sal360_jax.evaluation.evaluator import choose_protocol, read_sample, require_scorable
+from sal360_jax.evaluation.truth import read_labels
 from sal360_jax.synthetic.scenes import cached_scenes
 from sal360_jax.training.recipe import Recipe, Source
+from sal360_jax.training.records import decoder
 
 log = logging.getLogger(__name__)
 _ROLES = ("pretrain", "labelled", "unlabelled")
@@ -44,42 +46,105 @@ class RunData:
 def open_data(config: ConfigDict, recipe: type[Recipe]) -> RunData:
     paths = {role: config.data[role] for role in _ROLES if config.data.get(role)}
     validation_path = config.data.validation
-    is_rendered = not any(config.data.values())
+    is_rendered = not (paths or validation_path or config.data.test)
     if is_rendered:
         log.warning("No data given: training on built-in rendered scenes with simulated gaze.")
         paths = {role: cached_scenes(_SCENE_PARTS[role]) for role in recipe.scene_roles}
         validation_path = cached_scenes("val")
 
-    training = {
-        role: open_dataset(path, prefer=recipe.training_splits if role == "labelled" else ["train"])
-        for role, path in paths.items()
-    }
-    validation = open_dataset(validation_path, prefer=recipe.validation_splits) if validation_path else None
+    training = {role: _open_training(config, role, str(path), recipe) for role, path in paths.items()}
+    validation = _open_validation(config, str(validation_path), recipe) if validation_path else None
     tests = open_tests(config)
     require(paths.keys() - {"unlabelled"}, "training needs gaze to learn from: give data.labelled or data.pretrain")
-    if "unlabelled" in training:
-        training["unlabelled"] = training["unlabelled"].without_labels()
     for dataset in filter(None, [training.get("pretrain"), training.get("labelled"), validation, *tests]):
         dataset.require_labels()
     for role, dataset in training.items():
-        wanted = "flat photographs" if role == "pretrain" else "2:1 panoramas"
+        wanted = "flat photographs" if role == "pretrain" else "2:1 panoramas (or others, with data.projection)"
         require(dataset.is_flat == (role == "pretrain"), f"{dataset}: data.{role} takes {wanted}, and these are not")
     return RunData(training, validation, tests, is_rendered)
 
 
 def open_tests(config: ConfigDict) -> list[Dataset]:
-    return [open_dataset(path, prefer=["test", "val"]) for path in config.data.test.split(",") if path]
+    paths = filter(None, map(str.strip, config.data.test.split(",")))
+    return [open_dataset(path, prefer=["test", "val"], projection=_projection(config)) for path in paths]
 
 
-def make_streams(data: RunData, sources: Mapping[str, Source]) -> dict[str, Stream]:
-    """Decodes what is not yet in the cache, which also checks every file."""
-    held_out = _held_out_samples(data)
-    held_out_thumbnails = np.array(list(map_ahead(lambda sample: thumbnail(sample.image), held_out)))
-    streams = {}
+def _projection(config: ConfigDict) -> str:
+    return config.data.get("projection") or "auto"
+
+
+def _open_training(config: ConfigDict, role: str, path: str, recipe: type[Recipe]) -> Dataset:
+    prefer = recipe.training_splits if role == "labelled" else ["train"]
+    dataset = open_dataset(path, prefer=prefer, projection="auto" if role == "pretrain" else _projection(config))
+    is_test = dataset.split == "all" and "test" in dataset.splits and not path.lower().endswith(":all")
+    require(not is_test, f"{dataset}: holds only held-out pictures; to train on them anyway, give {path}:all")
+    if role != "unlabelled":
+        return dataset
+    masks = find_masks([sample.image for sample in dataset.samples])
+    require(len(masks) < len(dataset.samples), f"{dataset}: holds masks, and no pictures")
+    if masks:
+        remark(f"{dataset}: left out {counted(len(masks), 'mask')} or maps: {first_few(sorted(masks), 3)}")
+    pictures = tuple(sample for sample in dataset.samples if sample.image not in masks)
+    return dataclasses.replace(dataset, samples=pictures).without_labels()
+
+
+def _open_validation(config: ConfigDict, path: str, recipe: type[Recipe]) -> Dataset | None:
+    dataset = open_dataset(path, prefer=[*recipe.validation_splits, "test"], projection=_projection(config))
+    if dataset.split != "test" or path.lower().endswith(":test"):
+        return dataset
+    way_out = (
+        f"data.labelled={path}:train30 with data.validation={path}:val10" if "val10" in dataset.splits else "a val/"
+    )
+    remark(f"{path}: has no validation split, and its test split must not choose a model. Give {way_out} to validate.")
+    return None
+
+
+def check_held_out(data: RunData) -> tuple[RunData, list[Sample], Thumbnails]:
+    """Takes test pictures out of the validation data. Also gives all pictures that training must not see."""
+    for dataset in filter(None, [data.validation, *data.tests]):
+        _require_readable(dataset)
+    validation = list(data.validation.samples) if data.validation else []
+    tests = [sample for dataset in data.tests for sample in dataset.samples]
+    scored = len(tests)
+    labelled = data.training.get("labelled")
+    if labelled and labelled.split.startswith("train") and "test" in labelled.splits:
+        tests += open_dataset(labelled.root, "test").samples  # It counts even if the run does not score it.
+    samples = validation + tests
+    thumbnails = np.array(list(map_ahead(lambda sample: thumbnail(sample.image), samples)))
+    if data.validation and scored:
+        copies = find_copies(thumbnails[: len(validation)], thumbnails[len(validation) :][:scored])
+        kept = tuple(sample for number, sample in enumerate(validation) if number not in copies)
+        if copies:
+            rest = "" if kept else " None is left, so there is no validation."
+            remark(f"{data.validation}: {counted(len(copies), 'test picture')} in it must not choose a model.{rest}")
+            data = dataclasses.replace(
+                data, validation=dataclasses.replace(data.validation, samples=kept) if kept else None
+            )
+    return data, samples, thumbnails
+
+
+def _require_readable(dataset: Dataset) -> None:
+    """A bad file should stop the run now, and not when it is scored."""
+    protocol = choose_protocol(dataset)
+
+    def read(sample: Sample) -> None:
+        require_scorable(sample, protocol)
+        read_labels(dataset, sample)
+        if not dataset.is_flat:
+            read_sample(sample, 64)
+
+    for _ in map_ahead(read, dataset.samples):
+        pass
+
+
+def make_streams(
+    data: RunData, sources: Mapping[str, Source], held_out: Sequence[Sample], held_out_thumbnails: Thumbnails
+) -> tuple[dict[str, Stream], Thumbnails]:
+    """Decodes what is not yet in the cache, which also checks every file. Also gives the pictures in use."""
+    streams, seen = {}, []
     for role, source in sources.items():
         dataset = data.training[role]
-        density = None if role == "unlabelled" else functools.partial(density_from_fixations, dataset)
-        prepared = prepare(dataset, source.shape, density, flat=dataset.is_flat)
+        prepared = prepare(dataset, decoder(dataset, source.shape, labelled=role != "unlabelled"))
         copies = find_copies(prepared.thumbnails, held_out_thumbnails) if held_out else {}
         pairs = [f"{dataset.samples[own].image} is {held_out[other].image}" for own, other in copies.items()]
         require(
@@ -90,16 +155,5 @@ def make_streams(data: RunData, sources: Mapping[str, Source]) -> dict[str, Stre
         numbers = [number for number in range(len(dataset.samples)) if number not in copies]
         require(numbers, f"{dataset}: every picture in it is a validation or test picture")
         streams[role] = Stream(prepared.read, numbers, source.views, source.group)
-    return streams
-
-
-def _held_out_samples(data: RunData) -> list[Sample]:
-    samples = [sample for dataset in [data.validation, *data.tests] if dataset for sample in dataset.samples]
-    # A bad label should stop the run now, and not at its first validation.
-    for _ in map_ahead(lambda sample: (sample.read_map(), sample.read_fixations()), samples):
-        pass
-    labelled = data.training.get("labelled")
-    if labelled and labelled.split.startswith("train"):  # Its own test split counts even if the run does not score it.
-        own = open_dataset(labelled.root, prefer=["test"])
-        samples += own.samples if own.split == "test" else ()
-    return samples
+        seen.append(prepared.thumbnails[numbers])
+    return streams, np.concatenate(seen)

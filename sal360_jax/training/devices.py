@@ -34,6 +34,10 @@ def as_on_primary(value: bool) -> bool:
     return bool(multihost_utils.broadcast_one_to_all(value)) if jax.process_count() > 1 else value
 
 
+def is_same_everywhere(value: int) -> bool:
+    return jax.process_count() == 1 or bool((multihost_utils.process_allgather(np.int32(value)) == value).all())
+
+
 def make_mesh() -> Mesh:
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))

@@ -14,13 +14,14 @@ from tensorboardX.summary import scalar
 from sal360_jax.data_pipeline.files import is_remote, write_whole
 
 LABELS = {"step", "phase", "validated_on"}  # A row's keys that are not measurements.
+UPLOAD_SECONDS = 30.0  # An object cannot be appended to, and takes one write a second.
 
 
 class History(contextlib.AbstractContextManager):
     def __init__(self, workdir: epath.Path, resumed_step: int) -> None:
         """Forgets the steps after `resumed_step`, which are about to be taken again."""
-        self._workdir, self._path = workdir, workdir / "metrics.jsonl"
-        lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
+        self._path = workdir / "metrics.jsonl"
+        lines = self._path.read_text().splitlines(keepends=True) if resumed_step and self._path.exists() else []
         rows = [json.loads(line) for line in lines if line.endswith("\n")]  # A kill can cut the last line short.
         self.rows = [row for row in rows if row["step"] <= resumed_step]
         self._write_all()
@@ -30,23 +31,32 @@ class History(contextlib.AbstractContextManager):
         self._events.write_event(Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def __exit__(self, *_: object) -> None:
+        self.flush()
         self._events.close()
 
     def add(self, row: dict[str, Any]) -> None:
         self.rows.append(row)
-        if is_remote(self._path):  # Objects cannot be appended to.
-            self._write_all()
-        else:
+        if not is_remote(self._path):
             with self._path.open("a") as file:
                 file.write(json.dumps(row) + "\n")
         for name in row.keys() - LABELS:
             self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=scalar(name, row[name])))
+        if not is_remote(self._path) or time.monotonic() - self._written_at >= UPLOAD_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if is_remote(self._path):
+            if self._written_rows == len(self.rows):
+                return
+            time.sleep(max(self._written_at + 1 - time.monotonic(), 0))
+            self._write_all()
         self._events.flush()
 
     def _write_all(self) -> None:
         write_whole(self._path, "".join(json.dumps(row) + "\n" for row in self.rows).encode())
+        self._written_at, self._written_rows = time.monotonic(), len(self.rows)
 
-    def draw_curves(self) -> None:
+    def draw_curves(self) -> bytes:
         from matplotlib.figure import Figure  # Slow to import.
 
         present = dict.fromkeys(name for row in self.rows for name in row)
@@ -58,4 +68,4 @@ class History(contextlib.AbstractContextManager):
             axes.plot(*zip(*((row["step"], row[name]) for row in self.rows if name in row), strict=True), marker=".")
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=80)
-        write_whole(self._workdir / "curves.png", buffer.getvalue())
+        return buffer.getvalue()

@@ -17,6 +17,7 @@ from sal360_jax.training import devices
 from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import Clock, Phase, State
 from sal360_jax.training.results import Results
+from sal360_jax.training.signals import Signals
 from sal360_jax.training.tracing import pausing_garbage_collection
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def run_phase(
     streams: Mapping[str, Stream],
     mesh: Mesh,
     results: Results,
-    signals: list[int],
+    signals: Signals,
 ) -> State:
     """Takes the steps of `span`, counted over the whole run, from `start` on. States are NumPy's on both sides."""
     config, packed = results.config, devices.replicate(pack(state), mesh)
@@ -49,12 +50,12 @@ def run_phase(
     with tqdm(desc=phase.name, total=config.steps, initial=start, unit="step", leave=False, disable=hidden) as bar:
         for step, batch in enumerate(loader, start + 1):
             clock = devices.replicate(Clock(*np.array([step - 1 - span.start, len(span)], np.float32)), mesh)
-            flags = np.full(len(mesh.local_devices), max(signals, default=0), np.int32)
+            flags = np.full(len(mesh.local_devices), max(signals.caught, default=0), np.int32)
             batch, flags = devices.shard((batch, flags), mesh)
             if step == start + 1:
-                with pausing_garbage_collection():
+                with signals.nothing_to_save(), pausing_garbage_collection():
                     step_function = devices.parallel_step(phase, mesh).lower(packed, batch, clock, flags).compile()
-                devices.wait_for_all()
+                    devices.wait_for_all()
             packed, *outcome = step_function(packed, batch, clock, flags)
             unread.append((step, outcome))
 

@@ -60,7 +60,7 @@ class Recipe(abc.ABC):
     scene_roles: tuple[str, ...]
     # The splits that `data.labelled` and `data.validation` mean, where a dataset has them.
     training_splits: tuple[str, ...] = ("train",)
-    validation_splits: tuple[str, ...] = ("val", "test")
+    validation_splits: tuple[str, ...] = ("val",)
 
     def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
         """`roles` are the kinds of data that the run has."""
@@ -79,6 +79,13 @@ class Recipe(abc.ABC):
     def pretrained_weights(self, shapes: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, np.ndarray]:
         """What replaces random weights in a run that has no `init_from`. `shapes` are those of the model's."""
         return {}
+
+    def check_start(self, weights: Mapping[str, np.ndarray], overridden: Collection[str]) -> None:  # noqa: B027
+        """Refuses settings that the weights of `init_from` would silently undo."""
+
+    def idle_settings(self) -> tuple[str, ...]:
+        """How the names of the settings begin that have no effect on this run."""
+        return ()
 
 
 def named(prefix: str, variables: Any) -> Weights:

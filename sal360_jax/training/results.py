@@ -12,10 +12,9 @@ from ml_collections import ConfigDict
 
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.files import write_whole
 from sal360_jax.evaluation.evaluator import Scores
 from sal360_jax.inference.loading import make_predictor
-from sal360_jax.inference.model_file import SavedModel, write_model
+from sal360_jax.inference.model_file import SavedModel, encode_model, write_model
 from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
@@ -23,6 +22,7 @@ from sal360_jax.training.devices import as_on_primary
 from sal360_jax.training.history import LABELS, History
 from sal360_jax.training.recipe import State
 from sal360_jax.training.validation import validate
+from sal360_jax.training.workdir import ResultFiles
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,8 @@ class Results:
     data: RunData
     checkpoints: Checkpoints
     history: History | None
+    files: ResultFiles
+    seen_pictures: str
     saved_at: float = dataclasses.field(default_factory=time.monotonic)
 
     def record(self, row: dict[str, Any]) -> None:
@@ -57,7 +59,7 @@ class Results:
             dataset = dataclasses.replace(training, samples=training.samples[:2])
         scores, samples = self._score(model, dataset, self.config.get("validation_views"))
         if self.history:
-            write_whole(self.workdir / "samples.png", samples)
+            self.files.write("samples.png", samples)
         if self.data.validation is None:
             return {}
         if self.history:
@@ -65,7 +67,7 @@ class Results:
                 row["validation/cc"] for row in self.history.rows if row.get("validated_on") == dataset.fingerprint
             ]
             if scores["cc"] > max(earlier, default=-1):
-                write_model(model, self.workdir / "best.safetensors")
+                self.files.write("best.safetensors", encode_model(model))
         return {f"validation/{metric}": value for metric, value in scores.items()} | {
             "validated_on": dataset.fingerprint
         }
@@ -75,6 +77,8 @@ class Results:
         return not gap or as_on_primary(time.monotonic() - self.saved_at >= gap)
 
     def save(self, step: int, state: State) -> None:
+        if self.history:
+            self.history.flush()
         self.checkpoints.save(step, state)
         self.publish(state)
         self.saved_at = time.monotonic()
@@ -83,7 +87,7 @@ class Results:
         """Writes the model and the curves."""
         if self.history:
             write_model(self._model(state), self.workdir / "model.safetensors")
-            self.history.draw_curves()
+            self.files.write("curves.png", self.history.draw_curves())
 
     def test(self, state: State) -> None:
         model = self._model(state)
@@ -91,7 +95,7 @@ class Results:
         for name, scores in tests.items():
             log.info("Test on %s: %s", name, _listed(scores))
         if self.history:
-            write_whole(self.workdir / "test.json", json.dumps(tests, indent=2).encode())
+            self.files.write("test.json", json.dumps(tests, indent=2).encode())
 
     def diverged(self, cause: str) -> str:
         step = self.checkpoints.latest_step()
@@ -100,7 +104,7 @@ class Results:
 
     def _model(self, state: State) -> SavedModel:
         start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
-        return SavedModel(self.architecture, state.model_weights(), self.data.description + start)
+        return SavedModel(self.architecture, state.model_weights(), self.data.description + start, self.seen_pictures)
 
     def _score(self, model: SavedModel, dataset: Dataset, views: int | None) -> tuple[Scores, bytes]:
         return validate(make_predictor(model, views=views, precision=self.config.precision), dataset)

@@ -7,7 +7,8 @@ import functools
 import itertools
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping
+import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import jax
@@ -16,8 +17,9 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from sal360_jax import registry
-from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.files import is_remote, write_whole
+from sal360_jax.data_pipeline.errors import remark, require
+from sal360_jax.data_pipeline.files import is_remote
+from sal360_jax.data_pipeline.leakage import add_hashes
 from sal360_jax.inference.loading import load
 from sal360_jax.inference.model_file import SavedModel, read_model
 from sal360_jax.inference.predictor import Predictor
@@ -26,17 +28,27 @@ from sal360_jax.ops import dispatch
 from sal360_jax.training import devices, workdir
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.config import apply_overrides, load_config
-from sal360_jax.training.data import make_streams, open_data
+from sal360_jax.training.data import RunData, check_held_out, make_streams, open_data
 from sal360_jax.training.first_state import first_state, state_shapes
 from sal360_jax.training.history import History
 from sal360_jax.training.loop import run_phase
 from sal360_jax.training.own_code import as_record, registered_code
-from sal360_jax.training.recipe import MODEL, State
+from sal360_jax.training.recipe import MODEL, Recipe, State
 from sal360_jax.training.results import Results
+from sal360_jax.training.signals import SignalCatcher, Signals
 
 log = logging.getLogger(__name__)
-# Makes a context whose list gets the signals on which a run should save and stop.
-SignalCatcher = Callable[[], contextlib.AbstractContextManager[list[int]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A run whose settings and folders have been checked."""
+
+    spec: str
+    overridden: Collection[str]  # The settings that the user gave on the command line.
+    recipe: Recipe
+    data: RunData
+    start_model: SavedModel | None
 
 
 def train(
@@ -44,6 +56,7 @@ def train(
     workdir: str | os.PathLike[str] | None = None,
     *,
     overrides: Mapping[str, object] | None = None,
+    overwrite: bool = False,
 ) -> Predictor:
     """Does what train.py does, resuming included, and gives the trained model.
 
@@ -55,65 +68,76 @@ def train(
         spec, config = config.network, apply_overrides(copy.deepcopy(config), given)
     else:
         spec, config = str(config), load_config(str(config), given)
-    path = run_training(
-        config, spec, os.fspath(workdir) if workdir else None, given, lambda: contextlib.nullcontext([])
-    )
+    directory = os.fspath(workdir) if workdir else None
+    plan = plan_run(config, spec, given)
+    path = run_training(plan, directory, lambda: contextlib.nullcontext(Signals()), overwrite=overwrite)
     devices.wait_for_all()
     return load(path, precision=config.precision)
 
 
-def run_training(
-    config: ConfigDict,
-    spec: str,
-    directory: str | None,
-    overridden: Collection[str],
-    catching_signals: SignalCatcher,
-    *,
-    score_tests: bool = True,
-) -> epath.Path:
-    """`overridden` names the settings that the user gave on the command line. Returns the work directory."""
+def plan_run(config: ConfigDict, spec: str, overridden: Collection[str]) -> Plan:
+    require(sys.platform != "win32", "training needs array-record, which has no build for Windows; use WSL 2")
     kind = registry.resolve(registry.network(config.network).recipe)
     data = open_data(config, kind)
     start_model = _adopt_architecture(config, overridden) if config.init_from else None
-    recipe = kind(config, set(data.training))
+    return Plan(spec, overridden, kind(config, set(data.training)), data, start_model)
+
+
+def run_training(
+    plan: Plan,
+    directory: str | None,
+    catching_signals: SignalCatcher,
+    *,
+    overwrite: bool = False,
+    score_tests: bool = True,
+) -> epath.Path:
+    """Returns the work directory."""
+    recipe, config, start_model = plan.recipe, plan.recipe.config, plan.start_model
+    data, held_out, held_out_thumbnails = check_held_out(plan.data)
     phases, mesh = recipe.phases(), devices.make_mesh()
     sources = {role: source for phase in phases for role, source in phase.sources.items()}
     for role in data.training.keys() - sources.keys():
         del data.training[role]
         log.info("This recipe makes no use of the %s data.", role)
-    streams = make_streams(data, sources)
+    streams, seen = make_streams(data, sources, held_out, held_out_thumbnails)
 
     record = as_record(config.to_dict()) | {"data_content": {role: data.training[role].fingerprint for role in sources}}
     record["own_code"] = registered_code(config.network, config.model.get("backbone"))
-    directory = directory or workdir.default_workdir(spec, record)
+    directory = directory or workdir.default_workdir(plan.spec, record)
     path = epath.Path(directory if is_remote(directory) else Path(directory).expanduser().absolute())
     with contextlib.ExitStack() as stack:
         if devices.is_primary():
             stack.enter_context(workdir.claim(path))
         devices.wait_for_all()
-        earlier = workdir.read_record(path)
+        earlier = workdir.read_record(path, overwrite=overwrite)
+        files = workdir.ResultFiles(path, overwrite=overwrite)
         checkpoints = stack.enter_context(Checkpoints(path / "checkpoints"))
         step = checkpoints.latest_step()
-        workdir.require_resumable(path, earlier, step)
-        record = _settle(config, record, earlier if step else None, path, "batch_size" in overridden)
+        workdir.require_resumable(path, earlier, step, overwrite=overwrite)
+        record = _settle(config, record, earlier if step else None, path, "batch_size" in plan.overridden)
         bounds = [0, *([record["pretrain_steps"]] if len(phases) > 1 else []), config.steps]
         require(bounds[-2] < config.steps, f"steps={config.steps} leaves none after the {bounds[-2]} of pre-training")
         require(step <= config.steps, f"{path}: is already at step {step}, past steps={config.steps}")
+        if devices.is_primary():
+            files.check()
 
         if step:
+            step, state = checkpoints.restore(state_shapes(recipe))
             log.info("Resuming from step %d.", step)
-            state = checkpoints.restore(step, state_shapes(recipe))
         else:
+            if start_model:
+                recipe.check_start(start_model.weights, plan.overridden)
             state = first_state(recipe, start_model)
         devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
             workdir.write_record(path, record)
             table = parameter_overview.get_parameter_overview(_parameters(state, ""), include_stats=False)
-            write_whole(path / "parameters.txt", f"{table}\n".encode())
+            files.write("parameters.txt", f"{table}\n".encode())
         log.info("Training %s in %s. Data: %s.", _describe(config, state), path, data.description)
 
-        results = Results(path, config, recipe.architecture, data, checkpoints, history)
+        hashes = add_hashes(start_model.seen_pictures if start_model else "", seen)
+        results = Results(path, config, recipe.architecture, data, checkpoints, history, files, hashes)
         with catching_signals() as signals:
             run = functools.partial(run_phase, streams=streams, mesh=mesh, results=results, signals=signals)
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):
@@ -173,10 +197,14 @@ def _adopt_architecture(config: ConfigDict, overridden: Collection[str]) -> Save
         network == config.network, f"{config.init_from}: is a {network} model, and this config trains {config.network}"
     )
     wanted = dataclasses.asdict(make_architecture(network, config.model.to_dict()))
+    changes = []
     for key, value in dataclasses.asdict(model.architecture).items():
         is_kept = key not in model.architecture.defining or wanted[key] == value
         require(is_kept, f"{config.init_from}: has model.{key}={value}, and this config has {wanted[key]}")
         if f"model.{key}" not in overridden and wanted[key] != value:
             with config.model.unlocked():
                 config.model[key] = value
+            changes.append(f"model.{key}={value} (the config has {wanted[key]})")
+    if changes:
+        remark(f"From {config.init_from}, the run takes {', '.join(changes)}. --config.model.KEY=VALUE sets another.")
     return model

@@ -3,17 +3,16 @@
 import contextlib
 import hashlib
 import json
-import threading
-import time
-import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-import filelock
 from etils import epath
 
 from sal360_jax.data_pipeline.errors import InputError, require
 from sal360_jax.data_pipeline.files import is_remote, write_whole
+from sal360_jax.data_pipeline.locks import heartbeat, locked
+from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.training.config import flatten, split_spec
 
 RunRecord = dict[str, Any]  # config.json: the settings, with `data_content` and `pretrain_steps`.
@@ -32,7 +31,7 @@ _FREE = (
 )
 # A record may lack a setting that has this value, or None. It is still the same run, with the same default directory.
 _IMPLIED = {"model.backbone": "resnet"}
-HEARTBEAT_SECONDS = 10.0
+_RESULTS = ("parameters.txt", "curves.png", "samples.png", "best.safetensors", "test.json")
 
 
 def _identity(record: RunRecord) -> dict[str, Any]:
@@ -46,28 +45,43 @@ def default_workdir(spec: str, record: RunRecord) -> str:
     return "runs/" + "-".join(filter(None, [path.stem, *variants.split(","), digest]))
 
 
-def read_record(workdir: epath.Path) -> RunRecord | None:
+def read_record(workdir: epath.Path, *, overwrite: bool = False) -> RunRecord | None:
     """The record of the run that has left results here, if one has."""
-    path = workdir / "config.json"
-    has_model = (workdir / "model.safetensors").exists()
-    if not path.exists():
-        require(
-            not has_model and not (workdir / "metrics.jsonl").exists(), f"{workdir}: holds another program's results"
-        )
-        return None
-    try:
-        record = json.loads(path.read_text())
-        record["data_content"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: was not written by a training run; choose another --workdir") from None
-    return record
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        record = json.loads((workdir / "config.json").read_bytes())
+        if isinstance(record, dict) and "data_content" in record:
+            return record
+    for name in () if overwrite else ("config.json", "model.safetensors", "metrics.jsonl", *_RESULTS):
+        way_out = "choose another --workdir, or add --overwrite"
+        require(not (workdir / name).exists(), f"{workdir / name}: is not a sal360 run's, and would be lost; {way_out}")
+    return None
 
 
-def require_resumable(workdir: epath.Path, earlier: RunRecord | None, step: int) -> None:
-    """A directory holds either no results, or a record and a checkpoint to go on from."""
-    has_model = (workdir / "model.safetensors").exists()
+def require_resumable(workdir: epath.Path, earlier: RunRecord | None, step: int, *, overwrite: bool) -> None:
+    """A run's directory holds either no model, or a record and a checkpoint to go on from."""
+    has_model = not overwrite and (workdir / "model.safetensors").exists()
     require(step or not has_model, f"{workdir}: holds a model but no checkpoint to resume; choose another --workdir")
-    require(earlier or not step, f"{workdir}: has checkpoints but no config.json; choose another --workdir")
+    require(earlier or not step, f"{workdir}: has checkpoints but no run's config.json; choose another --workdir")
+
+
+class ResultFiles:
+    """The files that a run may write beside its record, model and metrics. A user may add others of these names."""
+
+    def __init__(self, workdir: epath.Path, *, overwrite: bool) -> None:
+        self._workdir, self._outputs = workdir, Outputs("train", overwrite=overwrite)
+
+    def check(self) -> None:
+        """After `read_record`. In a run's directory whose ledger names none, all of these are the run's."""
+        if not is_remote(self._workdir):
+            has_ledger = self._outputs.origins.versions(Path(self._workdir, "parameters.txt"))
+            for path in filter(Path.exists, (Path(self._workdir, name) for name in _RESULTS)):
+                (self._outputs.check if has_ledger else self._outputs.adopt)(path)
+
+    def write(self, name: str, content: bytes) -> None:
+        if is_remote(self._workdir):  # Objects cannot be appended to, so there is no ledger.
+            write_whole(self._workdir / name, content)
+        else:
+            self._outputs.write(Path(self._workdir, name), content)
 
 
 def write_record(workdir: epath.Path, record: RunRecord) -> None:
@@ -92,33 +106,10 @@ def require_same_run(workdir: epath.Path, earlier: RunRecord, record: RunRecord)
 def claim(workdir: epath.Path) -> Iterator[None]:
     """Refuses a directory that a live run is using. A killed run's claim lapses by itself."""
     workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        with heartbeat(workdir / "lock") if is_remote(workdir) else filelock.FileLock(workdir / "lock", blocking=False):
-            yield
-    except filelock.Timeout:
-        raise InputError(f"{workdir}: is in use by another run") from None
-
-
-@contextlib.contextmanager
-def heartbeat(path: epath.Path) -> Iterator[None]:
-    """A lock for object stores, which have none: a file that keeps changing while its holder lives."""
-    if path.exists():
-        seen = path.read_text()
-        time.sleep(2.5 * HEARTBEAT_SECONDS)
-        if path.exists() and path.read_text() != seen:
-            raise filelock.Timeout(str(path))
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            path.write_text(uuid.uuid4().hex)
-
-    path.write_text(uuid.uuid4().hex)
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
+    lock = workdir / ".sal360-lock"
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(heartbeat(lock) if is_remote(workdir) else locked(Path(lock), wait=False))
+        except TimeoutError:
+            raise InputError(f"{workdir}: is in use by another run") from None
         yield
-    finally:
-        done.set()
-        thread.join()
-        path.unlink(missing_ok=True)

@@ -15,13 +15,14 @@ from flax.errors import FlaxError
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Num, UInt8
 
+from sal360_jax import checks
 from sal360_jax.data_pipeline.errors import InputError, require
 from sal360_jax.data_pipeline.pictures import Picture, read_picture
 from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.geometry.sphere import AnyArray
 from sal360_jax.inference.model_file import SavedModel
-from sal360_jax.inference.predictor import Map, Predictor, PureFunction, require_input_shape
+from sal360_jax.inference.predictor import Map, Predictor, PureFunction
 from sal360_jax.ops import dispatch
 from sal360_jax.ops.pooling import spatial_max
 from sal360_jax.ops.resampling import upsample
@@ -35,7 +36,7 @@ class FlaxPredictor(Predictor):
     def __init__(self, model: SavedModel, precision: str = "auto") -> None:
         _require_own_process()
         self.architecture = model.architecture
-        self.trained_on = model.trained_on
+        self.trained_on, self.seen_pictures = model.trained_on, model.seen_pictures
         self.height = model.architecture.height
         self.dtype = dispatch.compute_dtype(precision)
         self.variables = jax.device_put(unflatten_dict(model.weights, sep="."))
@@ -79,7 +80,7 @@ class FlaxPredictor(Predictor):
         traced = jax.jit(function)
 
         def apply(variables: Any, pixels: Float[Array, "n h w 3"]) -> Float[Array, "n h w"]:
-            require_input_shape(pixels, self.height)
+            checks.network_input(pixels, self.height)
             with dispatch.using(dataclasses.replace(dispatch.current(), hopper=False)):  # Kernels have no `vmap`.
                 return traced(variables, jnp.asarray(pixels, jnp.float32))
 

@@ -1,0 +1,61 @@
+"""Maps that some program has saved, as the predictions to score."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from sal360_jax.data_pipeline.dataset import Dataset, Sample
+from sal360_jax.data_pipeline.errors import first_few, require
+from sal360_jax.data_pipeline.files import find_files, index_by_name, name_key, relative_stem
+from sal360_jax.data_pipeline.framing import Framing, is_panoramic
+from sal360_jax.data_pipeline.maps import MAP_SUFFIXES, read_map, require_like
+from sal360_jax.evaluation.evaluator import Case, cases, read_sample
+from sal360_jax.evaluation.metrics import Map
+from sal360_jax.geometry.panoramas import coverage, place_map
+
+
+def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case]:
+    """Each sample needs a map with its picture's stem, or with the stem of its true map."""
+    require(folder.is_dir(), f"{folder}: no such folder")
+    found = find_files(folder, MAP_SUFFIXES)
+    files: dict[str, Path] = {}
+    for is_mat in (True, False):  # A program may save each map both for MATLAB and in another form.
+        kind = [path for path in found if (path.suffix.lower() == ".mat") == is_mat]
+        files |= index_by_name((relative_stem(path, folder), path) for path in kind)
+    paths = [next((files[name] for name in _names(dataset, s) if name in files), None) for s in dataset.samples]
+    if missing := [sample.name for sample, path in zip(dataset.samples, paths, strict=True) if not path]:
+        held = first_few([path.relative_to(folder) for path in find_files(folder)], 3) or "no files"
+        require(not missing, f"{folder}: no prediction for {first_few(missing)}; it holds {held}")
+    if dataset.samples[0].framing and not dataset.is_flat:
+        read_sample(dataset.samples[0], 64)  # Tells a dataset of fisheye or stereo pictures, without reading all.
+    maps = (_read(path, dataset, sample) for path, sample in zip(paths, dataset.samples, strict=True) if path)
+    return cases(dataset, dataset.samples, protocol, maps)
+
+
+def _names(dataset: Dataset, sample: Sample) -> Iterator[str]:
+    """`predict` keeps the sub-folders of whichever folder it was given. The longest name is the surest."""
+    parts = relative_stem(sample.image, dataset.root).split("/")
+    own_depth = sample.name.count("/") + 1
+    yield from (name_key("/".join(parts[start:])) for start in range(len(parts) - own_depth + 1))
+    yield name_key(f"{dataset.split}/{sample.name}")
+    yield name_key(sample.name)
+    yield name_key(f"{sample.name}{sample.image.suffix}")
+    if sample.map and "/" not in sample.name:
+        yield name_key(sample.map.stem)
+
+
+def _read(path: Path, dataset: Dataset, sample: Sample) -> Map:
+    values, framing = read_map(path, [sample.shape], any_bin_size=True), dataset.framing(sample)
+    if not framing or (is_panoramic(values.shape) and _spans_the_sphere(values, framing)):
+        return values
+    require_like(values.shape, sample.shape, path)
+    return place_map(values, framing)
+
+
+def _spans_the_sphere(values: Map, framing: Framing) -> bool:
+    """A 2:1 map of a partial picture that is 2:1 too does so only if it is zero beyond the picture."""
+    if not framing.is_partial or framing.eyes != (1, 1) or not is_panoramic(framing.shape):
+        return True
+    beyond = ~coverage(framing, values.shape)
+    return np.count_nonzero(values[beyond]) <= 0.1 * beyond.sum()
