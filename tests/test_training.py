@@ -143,6 +143,12 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(sal360, trained, scene
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["6", "8"]
 
 
+def test_damage_to_orbaxs_own_notes_costs_nothing(sal360, trained, scenes, tmp_path):
+    notes = shutil.copytree(trained(TOY), tmp_path / "run") / "checkpoints" / "8" / "_CHECKPOINT_METADATA"
+    write(notes, notes.read_text().replace("timestamp", "timestemp"))
+    assert "Resuming from step 8" in sal360(*train_arguments(TOY, scenes, tmp_path / "run", steps=12))[1]
+
+
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "metrics.jsonl", "checkpoints/3/weights"])
 def test_a_folder_with_other_results_is_not_taken_over(sal360, scenes, tmp_path, name):
     write(tmp_path / name, "{}")

@@ -31,12 +31,19 @@ class _Failure(InputError):
 class Checkpoints(contextlib.AbstractContextManager):
     """Keeps the last two. A save becomes visible only when it is whole."""
 
-    def __init__(self, directory: epath.Path) -> None:
+    def __init__(self, directory: epath.Path, *, is_own: bool) -> None:
+        """`is_own` says that the folder is known to be a run's, and so may be tidied."""
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=is_own
         )
         self.directory = directory
-        self._manager = ocp.CheckpointManager(directory, options=options)
+        with _reported(f"{directory}: could not be opened"):
+            try:
+                self._manager = ocp.CheckpointManager(directory, options=options)
+            except (ValueError, TypeError):  # These notes can be damaged too, and no checkpoint needs them.
+                for notes in directory.glob("*/_CHECKPOINT_METADATA") if is_own else ():
+                    notes.unlink(missing_ok=True)
+                self._manager = ocp.CheckpointManager(directory, options=options)
 
     def __exit__(self, *_: object) -> None:
         self._manager.close()

@@ -111,7 +111,7 @@ def run_training(
         devices.wait_for_all()
         earlier = workdir.read_record(path, overwrite=overwrite)
         files = workdir.ResultFiles(path, overwrite=overwrite)
-        checkpoints = stack.enter_context(Checkpoints(path / "checkpoints"))
+        checkpoints = stack.enter_context(Checkpoints(path / "checkpoints", is_own=earlier is not None))
         step = checkpoints.latest_step()
         workdir.require_resumable(path, earlier, step, overwrite=overwrite)
         record = _settle(config, record, earlier if step else None, path, "batch_size" in plan.overridden)
