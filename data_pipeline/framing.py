@@ -80,7 +80,7 @@ def find_framing(image: Image.Image, name: str, projection: str = "auto") -> Fra
         framing = dataclasses.replace(framing, eyes=(2, 1) if projection == "stereo-tb" else (1, 2))
         return dataclasses.replace(framing, box=(0.25, 0, 0.5, 1)) if projection == "vr180" else framing
     kind = fields.get("projectiontype", "").lower() or "equirectangular"
-    if kind not in ("equirectangular", "cylindrical"):
+    if kind not in ("equirectangular", "spherical", "cylindrical"):
         require(not is_panoramic(shape), f"{name}: its ProjectionType is {kind[:30]!r}; export it as equirectangular")
         return None
     if box := _stated_box(fields, shape, name, is_cylinder=kind == "cylindrical"):
@@ -105,7 +105,7 @@ def _photo_sphere_fields(image: Image.Image) -> dict[str, str]:
 
 
 def _number(fields: dict[str, str], key: str, name: str) -> float | None:
-    if not (text := fields.get(key.lower())):
+    if (text := fields.get(key.lower(), "")).lower() in ("", "nan"):  # As from a camera whose sensor gave nothing.
         return None
     numerator, _, denominator = text.replace(",", ".").partition("/")
     try:

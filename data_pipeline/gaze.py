@@ -28,7 +28,7 @@ _OTHER_UNITS = {"degrees": r"rad.*|px|pixels?|%|norm.*", "pixels": r"deg.*|°|\u
 _THOUSANDS = r"[1-9]\d?[.,]\d{3}"
 _STIMULUS = re.compile(
     r"(presented)?(stimulus|stimuli|stim|image|img|picture|pic|photo|panorama|pano|scene|media|video)"
-    r"(name|id|no|nr|num|number|index|file|filename|path)?"
+    r"(name|label|id|no|nr|num|number|index|file|filename|path)?"
 )
 _PICTURE_ENDING = rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$"
 
@@ -39,6 +39,7 @@ class _Gaze:
     unit: str  # "degrees", "pixels", "salient360-2017" or "salient360-2018"
     table: pd.DataFrame
     columns: list[int]
+    flagged: pd.Series  # By row. Judged on the whole table, since a part may not show what its codes mean.
 
     def refuse(self, rows: np.ndarray, cause: str) -> InputError:
         row = self.table.iloc[int(rows.argmax()), self.columns]
@@ -56,6 +57,8 @@ def read_gaze(path: Path, image_shape: tuple[int, int] | None = None, stimulus: 
     parts = _by_stimulus(_read(path))
     own = [part for name, part in parts.items() if len(parts) == 1 or name_key(name) == name_key(stimulus)]
     require(own, f"{path}: holds gaze on {first_few([*parts], 3)}, and none on {stimulus or 'one picture alone'}")
+    if len(parts) > 1:
+        remark(f"{path}: holds gaze on {len(parts)} pictures, of which only the rows of {stimulus} count.")
     return _fixations(own[0], image_shape)
 
 
@@ -69,26 +72,27 @@ def _read(path: Path) -> _Gaze:
     table = parse_table(path, lines, functools.partial(_find_columns, path))
     if table is None:
         return _headerless(path, lines)
-    columns, names = _find_columns(path, [*table.columns]) or [], [_name_and_unit(cell)[0] for cell in table.columns]
+    columns, names = _find_columns(path, [*table.columns]) or [], [name_and_unit(cell)[0] for cell in table.columns]
     unit = "pixels" if names[columns[0]] == "x" else "degrees"
     unit = "salient360-2018" if unit == "degrees" and "idx" in names and "start timestamp" in names else unit
     has_units = len(table) and all(map(_UNIT.fullmatch, table.iloc[0, columns]))
-    return _Gaze(str(path), unit, table.iloc[1:] if has_units else table, columns)
+    table = table.iloc[1:] if has_units else table
+    return _Gaze(str(path), unit, table, columns, pd.Series(lost_samples.flagged(table, path), table.index))
 
 
-def _name_and_unit(heading: str) -> tuple[str, str]:
+def name_and_unit(heading: str) -> tuple[str, str]:
     name, *unit = match.groups("") if (match := _HEADING.fullmatch(heading[:80].lower())) else ("",)
     return _SYNONYMS.get(name, name), "".join(unit)
 
 
 def _find_columns(path: Path, header: list[str]) -> list[int] | None:
-    names = [_name_and_unit(cell)[0] for cell in header]
+    names = [name_and_unit(cell)[0] for cell in header]
     for unit, pair in [("degrees", ("lon", "lat")), ("pixels", ("x", "y"))]:
         if all(name in names for name in pair):
             require(all(names.count(name) == 1 for name in pair), f"{path}: has two columns named {' or '.join(pair)}")
             columns = [names.index(name) for name in pair]
             for heading in (header[column] for column in columns):
-                conflicts = re.fullmatch(_OTHER_UNITS[unit], _name_and_unit(heading)[1])
+                conflicts = re.fullmatch(_OTHER_UNITS[unit], name_and_unit(heading)[1])
                 require(not conflicts, f"{path}: has the column {heading!r}, but {','.join(pair)} must be in {unit}")
             return columns
     return None
@@ -107,7 +111,7 @@ def _headerless(path: Path, lines: list[str]) -> _Gaze:
     is_2017 = rises and (not counts or max(counts) > 1 or re.match(r"SP_?\d", path.name, re.IGNORECASE))
     require(is_2017, f"{path}: found no header with the columns lon and lat (degrees) or x and y (pixels)")
     table = pd.DataFrame([row[2:] for row in rows.values()], [*rows], ["x", "y"], str)
-    return _Gaze(str(path), "salient360-2017", table, [0, 1])
+    return _Gaze(str(path), "salient360-2017", table, [0, 1], pd.Series(False, table.index))
 
 
 def _by_stimulus(gaze: _Gaze) -> dict[str, _Gaze]:
@@ -138,11 +142,14 @@ def _by_stimulus(gaze: _Gaze) -> dict[str, _Gaze]:
 
 
 def _stimulus_column(table: pd.DataFrame) -> pd.Series | None:
-    """The first that is named so, or else that holds pictures' file names."""
-    named = [cells for name, cells in table.items() if _STIMULUS.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))]
-    first = table.iloc[0] if len(table) else ()
-    files = [table.iloc[:, place] for place, cell in enumerate(first) if re.search(_PICTURE_ENDING, cell)]
-    return max(named + files, key=lambda cells: cells.nunique() > 1, default=None)
+    """The finest of those that are named so or that hold pictures' file names, unless it changes with every frame."""
+    found = []
+    for name, cells in table.items():
+        first = next(filter(None, cells.iloc[:100]), "")
+        if _STIMULUS.fullmatch(re.sub(r"[\W_]", "", str(name).lower())) or re.search(_PICTURE_ENDING, first):
+            found.append(cells.mask(cells.str.fullmatch(lost_samples.NOTHING), ""))
+    steady = [cells for cells in found if cells.nunique() < 10 or cells.nunique() <= len(cells) / 2]
+    return max(steady, key=lambda cells: cells[cells != ""].nunique(), default=None)
 
 
 def _fixations(gaze: _Gaze, image_shape: tuple[int, int] | None) -> Fixations:
@@ -168,7 +175,7 @@ def _fixations(gaze: _Gaze, image_shape: tuple[int, int] | None) -> Fixations:
 
 def _usable_rows(gaze: _Gaze) -> tuple[_Gaze, Float[np.ndarray, "n 2"]]:
     total = len(gaze.table)
-    gaze = gaze.only(~lost_samples.flagged(gaze.table, gaze.name))
+    gaze = gaze.only(~gaze.flagged.loc[gaze.table.index].to_numpy(bool))
     pair = [gaze.table.iloc[:, column] for column in gaze.columns]
     values = np.column_stack([to_numbers(cells) for cells in pair])
     if np.isnan(values).any():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from sal360_jax.data_pipeline.errors import InputError
+from sal360_jax.data_pipeline.errors import remark, require
 from sal360_jax.data_pipeline.tables import to_numbers
 
 Rows = Bool[np.ndarray, "n"]
@@ -16,11 +16,14 @@ NOTHING = (
 )
 
 _FLAG = re.compile(
-    r"(?:is|gaze|eye|sample|fixation|data|combined|(?P<eye>left|right|l|r))*"
-    r"(?:(?P<good>valid|validity|tracked|tracking)|(?P<bad>invalid|lost|blink|blinking)|(?P<sure>confidence|conf))"
+    r"(?:is|gaze|point|position|eye|sample|fixation|data|combined|(?P<eye>left|right|l|r))*"
+    r"(?:(?P<good>valid|validity|tracked)|(?P<bad>invalid|lost|blink|blinking)|(?P<sure>confidence|conf))"
     r"(?:flag|code|eye|gaze|(?P<side>left|right|l|r))*"
 )
-_YES, _NO = "1|true|t|yes|y|x|valid|ok|tracked", "0|-1|false|f|no|n|invalid|not ?valid|lost"
+_YES, _NO = (
+    "1|true|wahr|vrai|verdadero|vero|t|yes|y|x|valid|ok|tracked",
+    "0|-1|false|falsch|faux|falso|f|no|n|invalid|not ?valid|lost",
+)
 _EVENTS = ("event", "eventtype", "type", "eyemovementtype", "gazeeventtype", "label", "status", "gazestatus")
 _LOST_EVENTS = "blink|lost|invalid|eyes ?not ?found"
 # What trackers write in place of a position. The last two are the pixel 0,0, turned into degrees.
@@ -30,36 +33,44 @@ _IMPOSSIBLE = [-99, -999, -9999, -99999, -32768, 9999, 99999, 32767, 65535]
 
 def flagged(table: pd.DataFrame, name: object) -> Rows:
     """The rows that a column such as `valid`, `blink` or `confidence` disowns. One good eye is enough."""
-    lost, eyes = np.zeros(len(table), bool), dict[str, Rows]()
+    lost, eyes, flags = np.zeros(len(table), bool), dict[str, Rows](), []
     for heading, cells in table.items():
         key = re.sub(r"[\W_]", "", str(heading)[:80].lower())
         if key in _EVENTS:
             lost |= cells.str.lower().str.fullmatch(_LOST_EVENTS).to_numpy(bool)
-        elif match := _FLAG.fullmatch(key):
-            marks = _marks(cells, match, f"{name}: the column {heading!r}")
-            if eye := (match["eye"] or match["side"] or "")[:1]:
-                eyes[eye] = eyes.get(eye, False) | marks
-            else:
-                lost |= marks
+        elif kind := _FLAG.fullmatch(key):
+            flags.append((heading, cells, kind))
+    # Tobii's codes run from 0, which is the best, to 4. Other trackers write 0 for what is invalid.
+    codes = {
+        code for _, cells, kind in flags if kind["good"] == "validity" for code in to_numbers(cells).dropna().unique()
+    }
+    are_tobiis = codes <= {0, 1, 2, 3, 4} and (4 in codes or codes == {0})
+    for heading, cells, kind in flags:
+        if are_tobiis and kind["good"] == "validity":
+            marks = (to_numbers(cells) > 1).to_numpy()
+        else:
+            marks = _marks(cells, kind, f"{name}: the column {heading!r}")
+        if eye := (kind["eye"] or kind["side"] or "")[:1]:
+            eyes[eye] = eyes.get(eye, False) | marks
+        else:
+            lost |= marks
     return lost | (np.all([*eyes.values()], axis=0) if eyes else False)
 
 
 def _marks(cells: pd.Series, kind: re.Match[str], name: str) -> Rows:
     numbers = to_numbers(cells)
-    if kind["sure"]:
-        return (numbers < MIN_CONFIDENCE).to_numpy()
-    codes = set(numbers.dropna())
-    if kind["good"] == "validity" and codes <= {0, 1, 2, 3, 4} and (4 in codes or codes == {0}):
-        return (numbers > 1).to_numpy()  # Tobii's codes, of which 0 is the best.
+    if kind["sure"]:  # A tracker that has no such figure writes the same one throughout.
+        return (numbers < MIN_CONFIDENCE).to_numpy() & (numbers.nunique() > 1)
     words = cells.str.lower().str.replace(r"[.,]0*$", "", regex=True)
     yes, no = (words.str.fullmatch(pattern).to_numpy(bool) for pattern in (_YES, _NO))
     unknown = ~(yes | no | cells.str.fullmatch(NOTHING).to_numpy(bool))
-    if unknown.any() and len(set(words)) > 1:
-        raise InputError(
-            f"{name} holds {cells[unknown].iloc[0][:20]!r}, which says neither yes nor no; "
-            "write 1 and 0 there, or remove the column and the rows that you do not trust"
-        )
-    return no if kind["good"] else yes | (words == "blink").to_numpy(bool)
+    if not unknown.any() or words.nunique() == 1:
+        return no if kind["good"] else yes | (words == "blink").to_numpy(bool)
+    found = f"{name} holds {cells[unknown].iloc[0][:20]!r}, which says neither yes nor no"
+    is_code = kind["good"] and numbers[unknown].notna().all()
+    require(not is_code, f"{found}; write 1 and 0 there, or remove the column and the rows that you do not trust")
+    remark(f"{found}, so it is ignored.")  # Such as a count of blinks, or the validity of a cue.
+    return np.zeros(len(cells), bool)
 
 
 def stand_ins(values: Float[np.ndarray, "n 2"], *, in_pixels: bool) -> Rows:

@@ -9,25 +9,28 @@ from sal360_jax.data_pipeline.files import name_key
 from sal360_jax.data_pipeline.lookalikes import is_colourless, is_mask
 from sal360_jax.data_pipeline.pictures import read_picture
 
-_WORDS = "masks?|gts?|ground[-_ ]?truths?|labels?|annotations?|seg|segmentations?|depths?|maps?|salmaps?|fixmaps?"
-_FOLDER, _TAGGED = re.compile(rf"(.*[-_ ])?({_WORDS})"), re.compile(rf"(.+)[-_. ](?:{_WORDS})|(?:{_WORDS})[-_. ](.+)")
+_SURE = r"masks?|gts?|ground[-_ ]?truths?|labels?|annotations?|seg|segmentation\w*|salmaps?|fixmaps?"
+_WORDS = rf"{_SURE}|depths?|maps?|sal|saliency"
+_TAGGED = re.compile(rf"(.+)[-_. ](?:{_WORDS})|(?:{_WORDS})[-_. ](.+)")
 _LOOKED_AT = 3  # Pictures of each folder and format.
 
 
 def find_masks(paths: Sequence[Path]) -> set[Path]:
     stems = {path: name_key(path.stem) for path in paths}
-    uses = collections.Counter(stems.values())
-    masks = {path for path in paths if (tag := _TAGGED.fullmatch(stems[path])) and uses[tag[1] or tag[2]]}
-    groups = collections.defaultdict(list)
-    for path in paths:
-        if path not in masks:
-            groups[path.parent, path.suffix.lower()].append(path)
+    uses, masks, groups = collections.Counter(stems.values()), set(), collections.defaultdict(list)
+    has_folders = len({path.parent for path in paths}) > 1
+    for path, stem in stems.items():
+        tag, folder = _TAGGED.fullmatch(stem), name_key(path.parent.name)
+        is_named = re.fullmatch(rf"(.*[-_ ])?({_WORDS})", folder) if uses[stem] > 1 else re.fullmatch(_SURE, folder)
+        if (tag and uses[tag[1] or tag[2]]) or (is_named and has_folders):
+            masks.add(path)
+        else:
+            groups[path.parent, path.suffix.lower(), bool(tag)].append(path)
     in_colour, grey_twins = set[str](), list[Path]()
-    for (folder, _), members in groups.items():
+    for (*_, is_tagged), members in groups.items():
         some = [read_picture(path, (128, 256)) for path in members[:: max(len(members) // _LOOKED_AT, 1)]]
         are_twins, are_grey = all(uses[stems[path]] > 1 for path in members), all(map(is_colourless, some))
-        is_named = _FOLDER.fullmatch(name_key(folder.name))
-        if (is_named and are_twins) or ((are_grey or are_twins) and all(map(is_mask, some))):
+        if (is_tagged and are_grey) or ((are_grey or are_twins or is_tagged) and all(map(is_mask, some))):
             masks.update(members)
         elif are_grey:
             grey_twins += members if are_twins else []

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -76,16 +77,16 @@ def _table_under(path: Path, lines: list[str], find_columns: ColumnFinder, start
     if some and not _fits(some, delimiter, len(header)) and not _fits(some, delimiter, len(header) - is_marked):
         others = (mark for mark in "\t;|, " if _fits(some, mark, len(header) - is_marked))
         delimiter = next(others, delimiter) if not _fits(some, delimiter) or delimiter == " " else delimiter
-    if is_marked and not _fits(some, delimiter, len(header)):
+    if is_marked and not (_fits(some, delimiter, len(header)) and _count_up(some, delimiter)):
         header = header[1:]
-    elif len(some) > 1 and _fits(some, delimiter, len(header) + 1) and _are_row_names(some, delimiter):
+    elif len(some) > 1 and _fits(some, delimiter, len(header) + 1) and _count_up(some, delimiter):
         header = ["", *header]
 
     columns = find_columns(header) or []
     rows = [row.rstrip(delimiter + " ") for row in rows]
     table = _parse_despite_quotes(path, rows, delimiter, len(header), columns, start + 2)
-    table = table[(table != "").to_numpy().any(axis=1)]
-    table = table[~(table[0].str.startswith("#") & (table[1] == ""))]
+    filled = (table != "").to_numpy(bool).sum(axis=1)
+    table = table[filled > table[0].str.startswith("#").to_numpy(bool)]
     if delimiter == " " and len(table):
         table = _without_gaps(path, table, columns)
     return table.set_axis(header, axis=1)
@@ -97,10 +98,10 @@ def _fits(rows: list[str], delimiter: str, count: int | None = None) -> bool:
     return 2 * sum(found == count if count else found > 1 for found in counts) > len(rows)
 
 
-def _are_row_names(rows: list[str], delimiter: str) -> bool:
-    """R and pandas may number the rows, and give that column no name."""
-    names = [_cells(row, delimiter)[0] for row in rows]
-    return any(names == [str(first + number) for number in range(len(rows))] for first in (0, 1))
+def _count_up(rows: list[str], delimiter: str) -> bool:
+    """Whether the first cells number the rows. Such a column may be named "#", or by R and pandas not at all."""
+    names = [_cells(row, delimiter)[0][:18] for row in rows]
+    return all(map(str.isdecimal, names)) and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(names))
 
 
 def _parse_despite_quotes(

@@ -12,7 +12,7 @@ from PIL import Image
 
 from sal360_jax.data_pipeline.errors import InputError, counted, remark, require
 from sal360_jax.data_pipeline.fixations import Points, looks_like_radians
-from sal360_jax.data_pipeline.pictures import MAX_PIXELS, Picture
+from sal360_jax.data_pipeline.pictures import MAX_PIXELS, Picture, open_picture
 
 Size = tuple[int, int] | int | str  # (width, height), a width alone, or "input" for the picture's own.
 
@@ -49,9 +49,10 @@ def pictures(given: Any) -> Iterator[Picture]:
 
 
 def _copy(picture: Any) -> Picture:
-    if isinstance(picture, str | os.PathLike):
-        return picture
-    return picture.copy() if isinstance(picture, Image.Image) else np.asarray(picture).copy()
+    if isinstance(picture, Image.Image):
+        with open_picture(picture) as copy:
+            return copy
+    return np.asarray(picture).copy() if hasattr(picture, "__array__") else picture
 
 
 def network_input(pixels: Any, height: int) -> None:
@@ -77,10 +78,10 @@ def cube_shape(shape: tuple[int, ...]) -> None:
 
 def fixation_points(fixations: Any, shape: tuple[int, ...]) -> Points:
     """From [n, 2] (lon, lat) in degrees, or from a map of marks with the proportions of `shape`."""
-    if columns := {str(name).lower(): name for name in getattr(fixations, "columns", ())}:
-        pair = [name for key, name in sorted(columns.items(), reverse=True) if re.match(r"lon|lat", key)]
-        require(len(pair) == 2 or set(columns) <= set(map(str, range(len(columns)))), "fixations need lon and lat")
-        fixations = fixations[pair] if pair else fixations
+    if hasattr(fixations, "columns") and hasattr(fixations, "iloc"):
+        fixations = _from_table(fixations)
+    elif isinstance(fixations, np.ma.MaskedArray):
+        fixations = fixations.astype(float).filled(np.nan if fixations.shape[1:] == (2,) else 0)
     wanted = "fixations must be [n, 2] (lon, lat) in degrees, or a map of the truth's proportions that marks them"
     try:
         values = np.asarray([] if fixations is None else fixations, float)
@@ -100,9 +101,21 @@ def fixation_points(fixations: Any, shape: tuple[int, ...]) -> Points:
     return (np.argwhere(values)[:, ::-1] + 0.5) / values.shape[::-1]
 
 
+def _from_table(table: Any) -> Any:
+    from sal360_jax.data_pipeline import gaze, lost_samples  # pandas is slow to import, unless the caller has.
+
+    names = [gaze.name_and_unit(str(heading))[0] for heading in table.columns]
+    if "lon" not in names or "lat" not in names:
+        is_pair = names in (["0", "1"], ["yaw", "pitch"])
+        require(is_pair or all(map(str.isdecimal, names)), "a table of fixations needs the columns lon and lat")
+        return table
+    lost = lost_samples.flagged(table.astype(str).fillna(""), "fixations")
+    return np.where(lost[:, None], np.nan, table.iloc[:, [names.index("lon"), names.index("lat")]])
+
+
 def _degrees(values: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "m 2"]:
     if (lost := np.isnan(values).any(axis=1)).any():
-        remark(f"fixations: left out {counted(int(lost.sum()), 'row')} with NaN.")
+        remark(f"fixations: left out {counted(int(lost.sum()), 'row')} as lost or invalid.")
     values = values[~lost]
     require((np.abs(values) <= (180, 90)).all(), "fixations must be (lon, lat) within ±180 and ±90 degrees")
     require(not looks_like_radians(values), "fixations must be in degrees; these are radians or fractions")

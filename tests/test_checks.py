@@ -40,8 +40,9 @@ def test_predict_many_copies_a_buffer_that_is_filled_again(kind):
 
 def test_forms_of_fixations():
     expected = score(TRUTH**2, TRUTH, POINTS)
-    table = pd.DataFrame({"t": 1.0, "Latitude": POINTS[:, 1], "Longitude": POINTS[:, 0]})
-    for form in (POINTS.tolist(), table, pd.DataFrame(POINTS), np.vstack([POINTS, [np.nan, np.nan]])):
+    table = pd.DataFrame({"latency": 1.0, "Latitude": POINTS[:, 1], "Longitude": POINTS[:, 0]})
+    flagged = pd.concat([table.assign(valid=True), table.assign(valid=False, Latitude=0.0)])
+    for form in (POINTS.tolist(), table, flagged, pd.DataFrame(POINTS), np.vstack([POINTS, [np.nan, np.nan]])):
         assert score(TRUTH**2, TRUTH, form) == expected
 
 

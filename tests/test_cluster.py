@@ -47,6 +47,7 @@ def test_a_cluster_is_joined_only_when_the_environment_says_so(environment, meth
         ("4,2", "4,5,6,7", {"SLURM_NODEID": 1}, [[0, 1], [2, 3]]),
         ("4(x2)", "2", {}, [[0]] * 4),
         ("2(x2)", "0,1", {"SLURM_GPUS_PER_TASK": 2}, [[0, 1]] * 2),
+        ("2(x2)", "0,1", {"SLURM_GPU_BIND": "per_task:2"}, [[0, 1]] * 2),
         ("2(x2)", "0,1", {"SLURM_GPUS_PER_TASK": 1, "SLURM_GPU_BIND": "none"}, [[0], [1]]),
     ],
 )

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from sal360_jax import InputError
 from sal360_jax.data_pipeline.layouts import open_dataset
+from sal360_jax.evaluation.truth import read_labels
 from sal360_jax.geometry.panoramas import coverage, read_panorama
 from sal360_jax.inference.predictor import EquatorPrior, Predictor
 from sal360_jax.training.records import decoder
@@ -102,7 +103,7 @@ def test_a_cylinder_takes_its_place_if_it_says_where(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "fields, message", [({"ProjectionType": "cubemap"}, "cubemap"), ({"PoseRollDegrees": "NaN"}, "NaN")]
+    "fields, message", [({"ProjectionType": "cubemap"}, "cubemap"), ({"PoseRollDegrees": "left"}, "left")]
 )
 def test_metadata_that_cannot_be_followed_is_named(tmp_path, fields, message):
     path = tagged(SCENE, tmp_path / "a.jpg", **fields)
@@ -219,3 +220,12 @@ def test_gaze_in_degrees_is_never_scored_as_flat(sal360, tmp_path):
     write(tmp_path / "fixations/a.csv", table("lon,lat", POINTS))
     assert "--projection equirectangular" in sal360("evaluate", tmp_path, "--model=equator")[2]
     assert scores(sal360, tmp_path, "--model=equator", "--projection=equirectangular")["protocol"] == "sphere"
+
+
+def test_a_stereo_pairs_true_map_may_lie_on_both_eyes(tmp_path):
+    save(np.hstack([SCENE[:, 128:384]] * 2), tmp_path / "images/a.jpg")
+    on_sphere = (255 * np.exp(200 * (RAYS @ direction(0.9, 0)[[0, 2, 1]] - 1))).astype(np.uint8)
+    for values in (on_sphere, np.hstack([on_sphere[:, 128:384]] * 2)):
+        save(values, tmp_path / "maps/a.png")
+        dataset = open_dataset(tmp_path, projection="vr180")
+        assert correlation(read_labels(dataset, dataset.samples[0])[1], on_sphere) > 0.999

@@ -53,6 +53,8 @@ def rows(header, values):
         'lon,lat,note\n-90,45,"the door\n22.5,-11.25,\n180,0,',
         'lon,lat,note\n-90,45,"the door\n22.5,-11.25,\n180,0,and the wall"',
         'lon,lat,note\n-90,45,"two\nlines, 1"\n22.5,-11.25,5" wide\n180,0,',
+        "who,note,lon,lat\n#1,,-90,45\n#1,,22.5,-11.25\n#2,a,180,0",
+        "lon,lat,blink,confidence\n-90,45,0,-1\n22.5,-11.25,1,-1\n180,0,3,-1",
         f"```csv\n{CLEAN}```",
         CLEAN.replace("180", "１８０"),
         CLEAN.replace(",", " ").replace("lon lat", "lon (deg) lat (deg) t"),
@@ -94,6 +96,7 @@ def test_other_units(tmp_path, content, expected):
         ("x,y\n4001,5\n", "row 2.*outside 0…4000"),
         ("x;y\n950;400\n1.234;500\n", "row 3.*thousands"),
         ("lon,lat\n10,5,20,5\n", "row 2.*decimal commas"),
+        ("# lon lat\n10 20 3\n30 40 3\n", "more cells"),
         ("lon,lat\n10,north\n", "row 2.*not a pair of numbers"),
         ("trial no lon lat t\n1 10 20 3\n2 30 40 5\n", "5 words and its rows 4 cells"),
         ("lon,lat,valid\n10,10,1\n20,20,7\n", "'7', which says neither yes nor no"),
@@ -127,6 +130,8 @@ def test_bad_tables_name_the_file_and_the_cause(tmp_path, content, message):
         ("blink", 0, "5,5,1.0"),
         ("confidence", 0.9, "5,5,0.1"),
         ("event", "Fixation", "5,5,Blink"),
+        ("left_gaze_point_validity,validity_right", "1,0", "5,5,0,0"),
+        ("valid", "WAHR", "5,5,FALSCH"),
         ("left_valid,right_valid", "0,1", "5,5,0,0"),
     ],
 )
@@ -144,6 +149,12 @@ def test_a_lost_sample_between_spaces_moves_no_column(tmp_path):
 @pytest.mark.parametrize("points", [[(0, 0)], [(0, 0), (0, 0), (90, 0)], [*MANY, (0, 0)], (MANY / 30).round() * 10])
 def test_people_do_look_straight_ahead(tmp_path, points):
     assert len(read_gaze(write(tmp_path / "a.csv", rows("lon,lat", points)))) == len(points)
+
+
+def test_stimuli_are_told_by_the_finest_steady_column_and_share_their_codes(tmp_path):
+    table = [("indoor", "ab"[n % 2] if n else "NA", f"f{n}.png", *point, n % 2) for n, point in enumerate(MANY)]
+    parts = gaze.read_stimuli(write(tmp_path / "a.csv", rows("scene,image,shot,lon,lat,validity", table)))
+    assert {name: len(part.points) for name, part in parts.items()} == {"a": 0, "b": 20}
 
 
 def test_a_table_for_several_pictures_gives_one_its_own_rows(tmp_path):

@@ -25,9 +25,12 @@ def plan(spec, **settings):
 
 @pytest.mark.parametrize("held_out", ["test", "Testing", "test_set", "validation", "360-SOD-te", "lab/eval"])
 def test_a_held_out_folder_is_not_trained_on(tmp_path, held_out):
-    for seed, folder in enumerate(["training", "contest", held_out]):
+    for seed, folder in enumerate(["training", "driving test", held_out]):
         save(smooth_picture(seed), tmp_path / "images" / folder / "a.jpg")
-    assert [sample.name for sample in open_dataset(tmp_path, prefer=["train"]).samples] == ["contest/a", "training/a"]
+    assert [sample.name for sample in open_dataset(tmp_path, prefer=["train"]).samples] == [
+        "driving test/a",
+        "training/a",
+    ]
 
 
 def test_a_test_split_alone_is_trained_on_only_if_asked(scenes, tmp_path):
@@ -44,6 +47,8 @@ def test_a_test_split_alone_is_trained_on_only_if_asked(scenes, tmp_path):
         ("x/other{}.png", lambda picture: picture.convert("L").point(lambda value: 255 * (value > 128)).convert("RGB")),
         ("y/{}.jpg", lambda picture: picture.convert("L")),
         ("labels/{}.png", lambda picture: picture.quantize(5)),
+        ("SegmentationClass/{}.png", lambda picture: np.asarray(picture.quantize(5), np.uint16)),
+        ("imgs/mask_10{}.png", lambda picture: picture.convert("L")),
         ("imgs/{}_mask.png", lambda picture: picture.convert("1")),
     ],
 )

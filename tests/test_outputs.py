@@ -85,6 +85,8 @@ def test_a_file_that_appears_during_the_work_is_spared(tmp_path):
 def test_predictions_never_become_the_truth(sal360, gaze, ending):
     for out in ("gaze/maps", "gaze/Maps/test"):
         assert "true maps" in sal360(*PREDICT, "--out", out, "--format", ending, "--overwrite")[2]
+    save(smooth_picture(0), gaze / "other/maps/b.jpg")
+    assert "true maps" in sal360("predict", "gaze/other", "--out=gaze", "--model=equator")[2]
     # Beside pictures alone, maps/ is a fine place. Labels that come later do not change what it holds.
     shutil.move(gaze / "fixations", "later")
     assert [sal360(*PREDICT, "--out=gaze/maps", "--format", ending)[0] for _ in range(2)] == [0, 0]
@@ -99,11 +101,13 @@ def test_earlier_outputs_are_no_pictures(sal360, tmp_path):
     assert "Wrote 1 map " in sal360(*PREDICT, "--out=elsewhere")[1]
 
 
-@pytest.mark.parametrize("name", ["test.json", "best.safetensors", "curves.png", "samples.png", "parameters.txt"])
+@pytest.mark.parametrize(
+    "name", ["test.json", "best.safetensors", "curves.png", "samples.png", "parameters.txt", "checkpoints/0/a.pt"]
+)
 def test_training_spares_a_users_file(sal360, scenes, tmp_path, name):
     mine = write(tmp_path / "run" / name, "mine")
     status, _, errors = sal360(*train_arguments(TOY, scenes, "run"))
-    assert status == 1 and name in errors and mine.read_text() == "mine"
+    assert status == 1 and name.partition("/")[0] in errors and mine.read_text() == "mine"
 
 
 def test_training_overwrites_if_told_and_spares_what_is_added_later(sal360, scenes, tmp_path):
@@ -111,8 +115,10 @@ def test_training_overwrites_if_told_and_spares_what_is_added_later(sal360, scen
         write(tmp_path / "run" / name, "mine\n")
     assert sal360(*train_arguments(TOY, scenes, "run"), "--overwrite")[0] == 0
     assert (tmp_path / "run/lock").read_text() == "mine\n"
-    mine = write(tmp_path / "run/test.json", "mine")
-    assert sal360(*train_arguments(TOY, scenes, "run", data__test="gaze"))[0] == 1 and mine.read_text() == "mine"
+    for name in ("test.json", "model.safetensors"):
+        write(tmp_path / "run" / name, "later")
+    assert sal360(*train_arguments(TOY, scenes, "run", data__test="gaze"))[0] == 0
+    assert sorted(path.read_text() for path in tmp_path.glob("run/*-kept-*")) == ["later", "later", "mine\n"]
 
 
 def test_a_run_without_a_ledger_resumes(sal360, trained, scenes, tmp_path):

@@ -12,7 +12,7 @@ from sal360_jax.data_pipeline.files import find_child, name_key, relative_stem
 from sal360_jax.data_pipeline.layouts.pairing import find_pictures, pair_by_stem
 
 _HELD_OUT = {
-    split: re.compile(rf"(.*[-_. ])?({words})[-_. ]?(set|data|split|part|images|imgs|\d+)?{short}")
+    split: re.compile(rf"(.*[-_.])?({words})[-_. ]?(set|data|split|part|images|imgs|\d+)?{short}")
     for split, words, short in [
         ("test", "test|tests|testing|eval|evaluation|hold[-_ ]?out|held[-_ ]?out", "|.*[-_]te"),
         ("val", "val|valid|validation|dev", ""),
@@ -42,14 +42,18 @@ def _within(folder_name: str, sample: Sample) -> Sample:
 
 def _find_splits(root: Path) -> dict[str, list[Sample]]:
     """Splits are folders above images/ or below it. With no train/, training has all that is not held out."""
-    splits, rest = {"all": _samples(root)}, list[Sample]()
+    splits = {"all": _samples(root)}
+    exact = {name_key(sample.name).partition("/")[0] for sample in splits["all"] if "/" in sample.name}
     for sample in splits["all"]:
         *folders, _ = name_key(sample.name).split("/")
         held_out = (split for split, names in _HELD_OUT.items() if any(map(names.fullmatch, folders)))
-        split = next(held_out, "train" if folders[:1] == ["train"] else None)
-        name = sample.name.partition("/")[2] if folders[:1] == [split] else sample.name
-        (splits.setdefault(split, []) if split else rest).append(dataclasses.replace(sample, name=name))
-    return {"train": rest} | splits if len(splits) > 1 else splits
+        split, name = next(held_out, "train"), sample.name
+        if folders[:1] == [split]:
+            name = name.partition("/")[2]
+        elif split in exact:
+            split = "other"
+        splits.setdefault(split, []).append(dataclasses.replace(sample, name=name))
+    return splits if len(splits) > 2 or "train" in exact or "train" not in splits else {"all": splits["all"]}
 
 
 LAYOUT = Layout("folder", _find_splits)

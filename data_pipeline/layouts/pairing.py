@@ -48,8 +48,9 @@ def pair_by_stem(
 
     stray_maps, stray_gaze = (_strays(*kind, pictures) for kind in [(maps, map_files), (gaze, gaze_files)])
     meant_for = _near_misses(stray_maps, pictures.keys() - map_files.keys())
-    if stray_maps and not map_files.keys() & pictures.keys():
-        meant_for = dict.fromkeys(pictures, stray_maps[0]) | meant_for
+    unmatched = [path for path in stray_maps if path.suffix.lower() not in (".txt", ".md", ".json", ".pdf")]
+    if unmatched and not map_files.keys() & pictures.keys():
+        meant_for = dict.fromkeys(pictures, unmatched[0]) | meant_for
     if strays := [path.name for path in stray_maps + stray_gaze]:
         what = f"{counted(len(strays), 'label')} of no picture, or of a kind that is not read"
         remark(f"{images.parent}: left out {what}: {first_few(strays)}")

@@ -75,8 +75,9 @@ def _slurm_gpus(environment: Environment) -> Options:
     counts = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
     even = -(-int(environment["SLURM_STEP_NUM_TASKS"]) // int(environment.get("SLURM_STEP_NUM_NODES", 1)))
     tasks = counts[int(environment.get("SLURM_NODEID", 0))] if counts else even
-    is_bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", "")
-    is_bound = is_bound and "none" not in environment.get("SLURM_GPU_BIND", "") + environment.get("SLURM_TRES_BIND", "")
+    binding = environment.get("SLURM_GPU_BIND", "") + environment.get("SLURM_TRES_BIND", "")
+    is_per_task = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", "")
+    is_bound = re.search("per_task|single|map_gpu|mask_gpu", binding) or (is_per_task and "none" not in binding)
     return _own_gpus(environment, 1 if is_bound else tasks, int(environment.get("SLURM_LOCALID", 0)))
 
 

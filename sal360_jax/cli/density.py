@@ -8,7 +8,7 @@ import numpy as np
 
 from sal360_jax.cli.jobs import Job, plan_jobs, safe_jobs
 from sal360_jax.cli.main import complain
-from sal360_jax.data_pipeline.errors import InputError, counted, require
+from sal360_jax.data_pipeline.errors import InputError, counted, remark, require
 from sal360_jax.data_pipeline.files import name_key
 from sal360_jax.data_pipeline.fixations import GAZE_SUFFIXES, Points
 from sal360_jax.data_pipeline.framing import is_panoramic
@@ -64,4 +64,6 @@ def _gaze_by_map(
             pooled[key][1].append(points)
         else:
             yield table, points
+    if pooled:
+        remark(f"Each picture's map pools the {counted(len(tables), 'table')} given here, and no earlier run's.")
     yield from ((job, np.concatenate(parts)) for job, parts in pooled.values())

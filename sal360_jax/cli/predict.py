@@ -35,8 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     endings = [f".{arguments.format}", *[".overlay.jpg"] * arguments.overlay]
     if arguments.viewports:
         endings += [".viewports.json", *(f".view{rank}.jpg" for rank in range(1, arguments.viewports + 1))]
-    _require_no_dataset(arguments.out)
     jobs, refusals = plan_jobs(arguments.inputs, PICTURE_SUFFIXES + OTHER_PICTURE_SUFFIXES, arguments.out)
+    for maps in {maps_folder_of(folder) for folder in {job.stem.parent for job in jobs}}:
+        _require_no_dataset(maps)
     outputs = Outputs("predict", overwrite=arguments.overwrite, inputs=[job.source for job in jobs])
     jobs, unsafe = safe_jobs(jobs, endings, outputs)
     refusals += unsafe
@@ -55,13 +56,13 @@ def run(arguments: argparse.Namespace) -> int:
     return int(failed > 0)
 
 
-def _require_no_dataset(out: Path) -> None:
+def _require_no_dataset(maps: Path | None) -> None:
     """maps/ beside images/ alone is a natural place for predictions, and no dataset will take them for its truth."""
-    if maps := maps_folder_of(out):
+    if maps:
         origins = Origins()
         present = find_files(maps, MAP_SUFFIXES) if maps.is_dir() else []
         has_labels = find_child(maps.parent, "fixations") or any(origins.command(path) != "predict" for path in present)
-        require(not has_labels, f"{out}: is where a dataset keeps its true maps; choose another --out")
+        require(not has_labels, f"{maps}: is where a dataset keeps its true maps; choose another --out")
 
 
 def _predictions(predictor: Predictor, jobs: list[Job], projection: str) -> Iterator[tuple[Job, Panorama, Map]]:

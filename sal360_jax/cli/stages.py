@@ -14,9 +14,10 @@ from sal360_jax.inference.predictor import StagedPredictor
 
 
 def run(arguments: argparse.Namespace) -> None:
-    outputs = Outputs("stages", overwrite=arguments.overwrite)
-    outputs.check(arguments.out, [".png"])
     dataset = open_dataset(arguments.dataset, arguments.split, prefer=["test", "val"], projection=arguments.projection)
+    inputs = [path for sample in dataset.samples for path in (sample.image, sample.map) if path]
+    outputs = Outputs("stages", overwrite=arguments.overwrite, inputs=inputs)
+    outputs.check(arguments.out, [".png"])
     predictor = load(arguments.model, views=arguments.views, stages=arguments.stages)
     if not isinstance(predictor, StagedPredictor):
         raise InputError(f"{arguments.model}: only MRGAN360 models have stages")

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
 from sal360_jax.data_pipeline.errors import first_few, require
 from sal360_jax.data_pipeline.files import find_files, index_by_name, name_key, relative_stem
-from sal360_jax.data_pipeline.framing import Framing, is_panoramic
 from sal360_jax.data_pipeline.maps import MAP_SUFFIXES, read_map, require_like
 from sal360_jax.evaluation.evaluator import Case, cases, read_sample
 from sal360_jax.evaluation.metrics import Map
-from sal360_jax.geometry.panoramas import coverage, place_map
+from sal360_jax.geometry.panoramas import place_map, spans_the_sphere
 
 
 def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case]:
@@ -47,15 +44,7 @@ def _names(dataset: Dataset, sample: Sample) -> Iterator[str]:
 
 def _read(path: Path, dataset: Dataset, sample: Sample) -> Map:
     values, framing = read_map(path, [sample.shape], any_bin_size=True), dataset.framing(sample)
-    if not framing or (is_panoramic(values.shape) and _spans_the_sphere(values, framing)):
+    if not framing or spans_the_sphere(values, framing):
         return values
     require_like(values.shape, sample.shape, path)
     return place_map(values, framing)
-
-
-def _spans_the_sphere(values: Map, framing: Framing) -> bool:
-    """A 2:1 map of a partial picture that is 2:1 too does so only if it is zero beyond the picture."""
-    if not framing.is_partial or framing.eyes != (1, 1) or not is_panoramic(framing.shape):
-        return True
-    beyond = ~coverage(framing, values.shape)
-    return np.count_nonzero(values[beyond]) <= 0.1 * beyond.sum()

@@ -12,7 +12,7 @@ from sal360_jax.data_pipeline.outputs import Origins
 from sal360_jax.evaluation.metrics import Map, Pixels
 from sal360_jax.evaluation.protocols import fixated_pixels
 from sal360_jax.geometry.density import flat_density, sphere_density
-from sal360_jax.geometry.panoramas import coverage, place_map
+from sal360_jax.geometry.panoramas import coverage, place_map, spans_the_sphere
 
 _MAX_HEIGHT = 1024  # Of a density made from fixations; otherwise it has its picture's size.
 
@@ -37,10 +37,12 @@ def read_labels(dataset: Dataset, sample: Sample) -> tuple[Points, Map | None]:
         fits_sphere = framing and is_panoramic(values.shape)
         found = f"{sample.map}: is {width}×{height}"
         require(fits_picture or fits_sphere, f"{found}, not the shape of its {columns}×{rows} picture")
-        if framing and fits_picture and (not fits_sphere or (framing.is_partial and framing.eyes == (1, 1))):
-            is_unclear = fits_sphere and sample.map and Origins().command(sample.map) == "density"
+        if framing and fits_picture:
+            # A true map may well be zero far from the gaze, so that does not show it to span the sphere.
+            is_crop = framing.is_partial and framing.eyes == (1, 1)
+            is_unclear = is_crop and fits_sphere and sample.map and Origins().command(sample.map) == "density"
             require(not is_unclear, f"{found}, and may span its partial picture or the sphere; use the fixations alone")
-            values = place_map(values, framing)
+            values = place_map(values, framing) if is_crop or not spans_the_sphere(values, framing) else values
     if framing and framing.is_partial:
         left, top, across, down = framing.box
         is_inside = ((points[:, 0] - left) % 1 <= across) & (np.abs(points[:, 1] - top - down / 2) <= down / 2)

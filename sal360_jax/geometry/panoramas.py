@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from sal360_jax.data_pipeline.fixations import Points
-from sal360_jax.data_pipeline.framing import Framing, find_framing, not_a_panorama
+from sal360_jax.data_pipeline.framing import Framing, find_framing, is_panoramic, not_a_panorama
 from sal360_jax.data_pipeline.lookalikes import require_panorama
 from sal360_jax.data_pipeline.maps import resize_map
 from sal360_jax.data_pipeline.pictures import Picture, decode, describe, open_picture, read_picture, upright_shape
@@ -52,6 +52,20 @@ def _read(
         judged = pixels if height >= _CONTENT_HEIGHT else read_picture(picture, (_CONTENT_HEIGHT, 2 * _CONTENT_HEIGHT))
         require_panorama(judged, describe(picture))
     return framing, pixels
+
+
+def spans_the_sphere(values: Map, framing: Framing) -> bool:
+    """Whether a map is of the sphere, and not of the picture. If both are 2:1, only its content can tell."""
+    if not is_panoramic(values.shape) or not is_panoramic(framing.shape):
+        return is_panoramic(values.shape)
+    if framing.eyes != (1, 1):
+        halves = np.split(resize_map(values, (32, 64), wrap=False), 2, axis=framing.eyes[1] - 1)
+        first, second = (half - half.mean(axis=1, keepdims=True) for half in halves)
+        lengths = np.linalg.norm(first) * np.linalg.norm(second)
+        if not halves[1].any() or np.vdot(first, second) > 0.9 * lengths > 1e-4 * values.max() ** 2:
+            return False
+    beyond = values[~coverage(framing, values.shape)] if framing.is_partial else np.empty(0)
+    return bool(np.count_nonzero(beyond) <= 0.1 * beyond.size)
 
 
 def place_map(values: Map, framing: Framing) -> Map:

@@ -78,6 +78,8 @@ def _open_training(config: ConfigDict, role: str, path: str, recipe: type[Recipe
     dataset = open_dataset(path, prefer=prefer, projection="auto" if role == "pretrain" else _projection(config))
     is_test = dataset.split == "all" and "test" in dataset.splits and not path.lower().endswith(":all")
     require(not is_test, f"{dataset}: holds only held-out pictures; to train on them anyway, give {path}:all")
+    if dataset.split == "train" and "other" in dataset.splits:
+        remark(f"{dataset.root}: training leaves out the pictures beside its train/, val/ and test/ folders.")
     if role != "unlabelled":
         return dataset
     masks = find_masks([sample.image for sample in dataset.samples])

@@ -22,7 +22,7 @@ class History(contextlib.AbstractContextManager):
         """Forgets the steps after `resumed_step`, which are about to be taken again."""
         self._path = workdir / "metrics.jsonl"
         lines = self._path.read_text().splitlines(keepends=True) if resumed_step and self._path.exists() else []
-        rows = [json.loads(line) for line in lines if line.endswith("\n")]  # A kill can cut the last line short.
+        rows = [json.loads(line) for line in lines if line.rstrip(" \r\n").endswith("}")]  # A kill can cut one short.
         self.rows = [row for row in rows if row["step"] <= resumed_step]
         self._write_all()
         # Not `SummaryWriter`, whose background thread dies on a full disk and leaves the run waiting for it.

@@ -14,7 +14,7 @@ from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.evaluation.evaluator import Scores
 from sal360_jax.inference.loading import make_predictor
-from sal360_jax.inference.model_file import SavedModel, encode_model, write_model
+from sal360_jax.inference.model_file import SavedModel, encode_model
 from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
@@ -86,7 +86,7 @@ class Results:
     def publish(self, state: State) -> None:
         """Writes the model and the curves."""
         if self.history:
-            write_model(self._model(state), self.workdir / "model.safetensors")
+            self.files.write("model.safetensors", encode_model(self._model(state)))
             self.files.write("curves.png", self.history.draw_curves())
 
     def test(self, state: State) -> None:

@@ -113,13 +113,11 @@ def run_training(
         files = workdir.ResultFiles(path, overwrite=overwrite)
         checkpoints = stack.enter_context(Checkpoints(path / "checkpoints", is_own=earlier is not None))
         step = checkpoints.latest_step()
-        workdir.require_resumable(path, earlier, step, overwrite=overwrite)
+        workdir.require_resumable(path, step, overwrite=overwrite)
         record = _settle(config, record, earlier if step else None, path, "batch_size" in plan.overridden)
         bounds = [0, *([record["pretrain_steps"]] if len(phases) > 1 else []), config.steps]
         require(bounds[-2] < config.steps, f"steps={config.steps} leaves none after the {bounds[-2]} of pre-training")
         require(step <= config.steps, f"{path}: is already at step {step}, past steps={config.steps}")
-        if devices.is_primary():
-            files.check()
 
         if step:
             step, state = checkpoints.restore(state_shapes(recipe))
@@ -131,6 +129,7 @@ def run_training(
         devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
+            files.make_room(is_resumed=step > 0)
             workdir.write_record(path, record)
             table = parameter_overview.get_parameter_overview(_parameters(state, ""), include_stats=False)
             files.write("parameters.txt", f"{table}\n".encode())

@@ -3,13 +3,14 @@
 import contextlib
 import hashlib
 import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from etils import epath
 
-from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.errors import InputError, remark, require
 from sal360_jax.data_pipeline.files import is_remote, write_whole
 from sal360_jax.data_pipeline.locks import heartbeat, locked
 from sal360_jax.data_pipeline.outputs import Outputs
@@ -31,7 +32,7 @@ _FREE = (
 )
 # A record may lack a setting that has this value, or None. It is still the same run, with the same default directory.
 _IMPLIED = {"model.backbone": "resnet"}
-_RESULTS = ("parameters.txt", "curves.png", "samples.png", "best.safetensors", "test.json")
+_RESULTS = ("parameters.txt", "model.safetensors", "curves.png", "samples.png", "best.safetensors", "test.json")
 
 
 def _identity(record: RunRecord) -> dict[str, Any]:
@@ -51,31 +52,42 @@ def read_record(workdir: epath.Path, *, overwrite: bool = False) -> RunRecord | 
         record = json.loads((workdir / "config.json").read_bytes())
         if isinstance(record, dict) and "data_content" in record:
             return record
-    for name in () if overwrite else ("config.json", "model.safetensors", "metrics.jsonl", *_RESULTS):
+    numbered = [path for path in workdir.glob("checkpoints/*") if path.name.isdigit()]  # Orbax would delete these.
+    require(not numbered, f"{workdir}: has checkpoints but no run's config.json; choose another --workdir")
+    for name in () if overwrite else ("config.json", "metrics.jsonl", *_RESULTS):
         way_out = "choose another --workdir, or add --overwrite"
         require(not (workdir / name).exists(), f"{workdir / name}: is not a sal360 run's, and would be lost; {way_out}")
     return None
 
 
-def require_resumable(workdir: epath.Path, earlier: RunRecord | None, step: int, *, overwrite: bool) -> None:
-    """A run's directory holds either no model, or a record and a checkpoint to go on from."""
-    has_model = not overwrite and (workdir / "model.safetensors").exists()
-    require(step or not has_model, f"{workdir}: holds a model but no checkpoint to resume; choose another --workdir")
-    require(earlier or not step, f"{workdir}: has checkpoints but no run's config.json; choose another --workdir")
+def require_resumable(workdir: epath.Path, step: int, *, overwrite: bool) -> None:
+    is_free = step or overwrite or not (workdir / "model.safetensors").exists()
+    require(is_free, f"{workdir}: holds a model but no checkpoint to resume; choose another --workdir")
 
 
 class ResultFiles:
-    """The files that a run may write beside its record, model and metrics. A user may add others of these names."""
+    """What a run writes beside its record, metrics and checkpoints."""
 
     def __init__(self, workdir: epath.Path, *, overwrite: bool) -> None:
         self._workdir, self._outputs = workdir, Outputs("train", overwrite=overwrite)
 
-    def check(self) -> None:
-        """After `read_record`. In a run's directory whose ledger names none, all of these are the run's."""
-        if not is_remote(self._workdir):
-            has_ledger = self._outputs.origins.versions(Path(self._workdir, "parameters.txt"))
-            for path in filter(Path.exists, (Path(self._workdir, name) for name in _RESULTS)):
-                (self._outputs.check if has_ledger else self._outputs.adopt)(path)
+    def make_room(self, *, is_resumed: bool) -> None:
+        """Renames a file that the user has put in a result's place, or that an earlier run has left.
+
+        A refusal would stop a job that is requeued with nobody at hand.
+        """
+        if is_remote(self._workdir):
+            return
+        origins, paths = self._outputs.origins, [Path(self._workdir, name) for name in _RESULTS]
+        has_ledger = any(map(origins.versions, paths))
+        for path in filter(Path.exists, paths):
+            if is_resumed and not has_ledger:
+                self._outputs.adopt(path)
+            elif not (is_resumed and origins.recorded(path) == "train") and (
+                is_resumed or path.suffix == ".safetensors"
+            ):
+                aside = path.rename(path.with_stem(f"{path.stem}-kept-{time.time_ns()}"))
+                remark(f"{path}: is not this run's, and is kept as {aside.name}.")
 
     def write(self, name: str, content: bytes) -> None:
         if is_remote(self._workdir):  # Objects cannot be appended to, so there is no ledger.
