@@ -7,6 +7,7 @@ Variants follow a colon and combine with commas, as in configs/vfnet.py:quick,ac
     quick     a small network with no download, for a first look: a few minutes on two cores
     shipped   the packaged `vfnet` model: see docs/model-card.md
     finetune  adapts the packaged model to your own gaze data
+    dinov2    on a frozen DINOv2 backbone, in place of the ResNet
     ac, mc, no_dropview, no_multilevel, no_bootstrap, no_unlabelled   the ablations of Table 2
 
 docs/training.md explains every setting, and docs/benchmarks.md has run times.
@@ -62,6 +63,13 @@ VARIANTS = {
         "checkpoint_every": 50,
         "optimizer.learning_rate": 3e-4,
         "optimizer.warmup_steps": 20,
+    },
+    "dinov2": {
+        **_FROZEN_ADAMW,
+        "backbone": "published",
+        "model.backbone": "dinov2",
+        "model.blocks": (3, 3, 3, 3),
+        "model.width": 384,
     },
     "ac": {"model.fusion": "ac"},
     "mc": {"model.fusion": "mc"},

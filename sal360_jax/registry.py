@@ -49,6 +49,13 @@ class Backbone:
 
 
 NETWORKS = {
+    "dino360": Network(
+        "Dino360",
+        architecture="sal360_jax.models.architectures:Dino360Architecture",
+        predictor="sal360_jax.inference.backends.dino360:Dino360Predictor",
+        recipe="sal360_jax.recipes.dino360:Dino360Recipe",
+        twin="sal360_jax.torch_reference.dino360:Dino360",
+    ),
     "vfnet": Network(
         "VFNet",
         architecture="sal360_jax.models.architectures:VFNetArchitecture",
@@ -79,6 +86,17 @@ BACKBONES = {
             "1b7b21cca82ff974d341713f777bf740c2db38c4",
             "0bb82595a564991a9d424708b33f5d843f5aaed7f6c0886ff10849ff97022235",
             {"blocks": (3, 4, 6, 3), "width": 64},
+        ),
+    ),
+    "dinov2": Backbone(
+        "sal360_jax.models.backbones.vit:ViTPyramid",
+        import_weights="sal360_jax.models.backbones.vit_weights:from_transformers",
+        # Meta's ViT-S/14 with registers (Apache-2.0).
+        published=Published(
+            "facebook/dinov2-with-registers-small",
+            "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+            "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
+            {"blocks": (3, 3, 3, 3), "width": 384},
         ),
     ),
 }

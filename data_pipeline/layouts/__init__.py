@@ -31,6 +31,14 @@ def open_dataset(
     return Dataset(root, layout, split, samples, tuple(splits) if layout.has_own_splits else ())
 
 
+def open_for_training(location: str, prefer: Sequence[str], projection: str) -> Dataset:
+    """For anything that is fitted to it: it takes a test split only if that is named."""
+    dataset = open_dataset(location, prefer=prefer, projection=projection)
+    is_test = dataset.split == "all" and "test" in dataset.splits and not location.lower().endswith(":all")
+    require(not is_test, f"{dataset}: holds only held-out pictures; to learn from them anyway, give {location}:all")
+    return dataset
+
+
 def _recognise(root: Path) -> tuple[Layout, dict[str, list[Sample]]]:
     for layout in LAYOUTS:
         if splits := {name: samples for name, samples in layout.find_splits(root).items() if samples}:

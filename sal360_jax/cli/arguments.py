@@ -21,6 +21,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         ("predict", _predict, "write saliency maps of panoramas"),
         ("train", _train, "train a network, or resume its run"),
         ("evaluate", _evaluate, "score a model or a folder of maps on a dataset"),
+        ("calibrate", _calibrate, "fit a model's contrast, blur and latitude prior to your own gaze"),
         ("density", _density, "make ground-truth maps from fixation files"),
         ("stages", _stages, "score and draw each stage of an MRGAN360 model"),
         ("reproduce", _reproduce, "train a paper's model and its ablations, and print its tables"),
@@ -170,6 +171,14 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=_path, metavar="FILE", help="write the scores of every image")
     parser.add_argument("--report", type=_path, metavar="FILE.html", help="write a page with every image, worst first")
     _add_model_options(parser)
+
+
+def _calibrate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="M", help="a shipped model's name, a work directory or a .safetensors file")
+    parser.add_argument("datasets", nargs="+", metavar="DATASET", help="labelled panoramas; ten are enough")
+    parser.add_argument("--out", type=_path, required=True, metavar="FILE.safetensors")
+    _add_projection(parser)
+    _add_code(parser)
 
 
 def _density(parser: argparse.ArgumentParser) -> None:

@@ -15,9 +15,10 @@ from sal360_jax.data_pipeline import leakage
 from sal360_jax.data_pipeline.errors import InputError, first_few, require
 from sal360_jax.data_pipeline.files import write_whole
 from sal360_jax.inference import pretrained
+from sal360_jax.inference.calibration import Calibration
 from sal360_jax.models.architectures import Architecture, make_architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Adds the calibration. A file without one is still of version 1.
 SHIPPED = epath.Path(__file__).parent / "weights"
 
 
@@ -27,14 +28,20 @@ class SavedModel:
     weights: dict[str, np.ndarray]  # Flax's variables, with their paths joined by dots.
     trained_on: str
     seen_pictures: str = ""  # Hashes of the training pictures: see `data_pipeline.leakage`.
+    calibration: Calibration | None = None
+    is_compact: bool = False  # Whether its file was.
 
     def metadata(self) -> dict[str, str]:
+        optional = {
+            "seen_pictures": self.seen_pictures,
+            "calibration": self.calibration and json.dumps(vars(self.calibration)),
+        }
         return {
-            "format_version": str(FORMAT_VERSION),
+            "format_version": str(FORMAT_VERSION if self.calibration else 1),
             "network": self.architecture.network,
             "architecture": json.dumps(dataclasses.asdict(self.architecture)),
             "trained_on": self.trained_on,
-        } | ({"seen_pictures": self.seen_pictures} if self.seen_pictures else {})
+        } | {key: text for key, text in optional.items() if text}
 
     @classmethod
     def from_metadata(
@@ -45,6 +52,7 @@ class SavedModel:
             require(version <= FORMAT_VERSION, f"has format version {version}; upgrade sal360-jax to open it")
             architecture = make_architecture(metadata["network"], json.loads(metadata["architecture"]))
             leakage.decode_hashes(metadata.get("seen_pictures", ""))
+            calibration = Calibration(**json.loads(metadata["calibration"])) if "calibration" in metadata else None
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError):
@@ -54,7 +62,14 @@ class SavedModel:
         published = pretrained.published_for(architecture)
         is_compact = published and metadata.get("backbone") == published.repository
         borrowed = pretrained.published_weights(architecture) if is_compact else {}
-        return cls(architecture, borrowed | own, metadata.get("trained_on", ""), metadata.get("seen_pictures", ""))
+        return cls(
+            architecture,
+            borrowed | own,
+            metadata.get("trained_on", ""),
+            metadata.get("seen_pictures", ""),
+            calibration,
+            bool(is_compact),
+        )
 
 
 def write_model(model: SavedModel, path: str | os.PathLike[str], *, compact: bool = False) -> None:

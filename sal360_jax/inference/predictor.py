@@ -18,6 +18,7 @@ from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.geometry.density import unit_peak
 from sal360_jax.geometry.panoramas import Panorama, read_panorama, to_own_sphere
 from sal360_jax.geometry.sphere import AnyArray, equator_prior
+from sal360_jax.inference.calibration import Calibration
 
 Map = Float[np.ndarray, "h w"]
 DEFAULT_SIZE = (1024, 512)
@@ -30,6 +31,7 @@ class Predictor(abc.ABC):
     height: int  # Of the panoramas that the network reads.
     batch_size = 1
     seen_pictures = ""  # Hashes of those that it was trained on.
+    calibration: Calibration | None = None
 
     @property
     def input_size(self) -> tuple[int, int]:
@@ -70,10 +72,11 @@ class Predictor(abc.ABC):
             yield from zip(batch, self.run(np.stack([panorama.pixels for panorama in batch])), strict=True)
 
     def finish(self, raw: Map, framing: Framing, shape: tuple[int, int] | None) -> Map:
-        """Sizes and scales a map from `run`, and lays it over its picture. With no `shape` it has the picture's."""
+        """Calibrates and sizes a map from `run`, and lays it over its picture. With no `shape` it has the picture's."""
         shape = shape or framing.sphere_shape
         require(shape[0] * shape[1] <= MAX_PIXELS, "a map of the picture's own size would pass 32768×16384 pixels")
         require(np.isfinite(raw).all(), "the prediction is not finite, so the model has diverged")
+        raw = self.calibration.apply(unit_peak(raw)) if self.calibration else raw
         return unit_peak(to_own_sphere(self.resize(raw, shape), framing))
 
     def resize(self, raw: Map, shape: tuple[int, int]) -> Map:

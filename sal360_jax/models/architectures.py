@@ -2,10 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.errors import require
+
+PATCH = 14  # The pixels on a side of a vision transformer's patches.
+_VIT_WIDTH = "a transformer's model.width must be below 64, or a multiple of it"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,7 @@ class VFNetArchitecture(Architecture):
         require(self.fusion in ("vfai", "ac", "mc"), "model.fusion must be vfai, ac or mc")
         require(self.equator_bias >= 0, "model.equator_bias must not be negative")
         registry.backbone(self.backbone)
+        require(self.backbone != "dinov2" or self.width < 64 or self.width % 64 == 0, _VIT_WIDTH)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +80,57 @@ class MRGANArchitecture(Architecture):
     def height(self) -> int:
         """Of the panorama from which views are cut: four of them span the equator."""
         return 2 * self.view_width
+
+
+class Scale(NamedTuple):
+    width: int  # Of the panorama.
+    windows: int
+    rows: int  # Of the band along the equator that the windows cover.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dino360Architecture(Architecture):
+    network = "dino360"
+
+    # One number for each scale, coarsest first. The first scale sees the whole sphere.
+    widths: tuple[int, ...] = (336, 1120)
+    windows: tuple[int, ...] = (1, 5)
+    rows: tuple[int, ...] = (168, 280)
+    blocks: tuple[int, ...] = (3, 3, 3, 3)  # Of the transformer. The read-out takes the features after each group.
+    width: int = 384  # The transformer's channels.
+    channels: int = 64  # The read-out's.
+    backbone: str = "dinov2"
+
+    def __post_init__(self) -> None:
+        is_listed = 0 < len(self.widths) == len(self.windows) == len(self.rows) <= 8
+        require(is_listed, "model.widths, model.windows and model.rows need a number for each of 1 to 8 scales")
+        for width, windows, rows in self.scales:
+            fits = (
+                0 < width <= 4096 and windows > 0 and width % (windows * PATCH) == 0 and width // windows >= 2 * PATCH
+            )
+            require(
+                fits and width % (2 * PATCH) == 0, f"model.widths: {width} is not {windows} windows of whole patches"
+            )
+            require(
+                0 < rows <= width // 2 and rows % PATCH == 0,
+                f"model.rows: {rows} is not whole patches of that panorama",
+            )
+        require(2 * self.rows[0] == self.widths[0], "model.rows: the first scale must see the whole sphere")
+        require(
+            0 < len(self.blocks) <= 8 and 0 < min(self.blocks) <= max(self.blocks) <= 64,
+            "model.blocks: 1 to 8 of 1 to 64",
+        )
+        require(0 < self.width < 64 or (self.width > 0 and self.width % 64 == 0), _VIT_WIDTH)
+        require(self.channels >= 2, "model.channels must be at least 2")
+        require(self.backbone == "dinov2", "dino360's model.backbone must be dinov2")
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [Scale(*numbers) for numbers in zip(self.widths, self.windows, self.rows, strict=True)]
+
+    @property
+    def height(self) -> int:
+        return max(self.widths) // 2
 
 
 def make_architecture(network: str, settings: Mapping[str, Any]) -> Architecture:

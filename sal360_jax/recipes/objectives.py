@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
 from sal360_jax.geometry.sphere import pixel_indices
 
@@ -21,13 +22,14 @@ def kld(prediction: Maps, truth: Maps) -> Losses:
     return (g * (jnp.log(g) - jnp.log(p))).sum(_PIXELS)
 
 
-def _standardise(x: Maps) -> Maps:
-    centred = x - x.mean(_PIXELS, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.square(centred).mean(_PIXELS, keepdims=True) + EPSILON**1.5)
+def _standardise(x: Maps, weights: ArrayLike = 1.0) -> Maps:
+    centred = x - (weights * x).mean(_PIXELS, keepdims=True)
+    return centred * jax.lax.rsqrt((weights * jnp.square(centred)).mean(_PIXELS, keepdims=True) + EPSILON**1.5)
 
 
-def cc(prediction: Maps, truth: Maps) -> Losses:
-    return (_standardise(prediction) * _standardise(truth)).mean(_PIXELS)
+def cc(prediction: Maps, truth: Maps, area: Float[np.ndarray, "h 1"] | None = None) -> Losses:
+    weights = 1.0 if area is None else area / area.mean()
+    return (weights * _standardise(prediction, weights) * _standardise(truth, weights)).mean(_PIXELS)
 
 
 def nss(prediction: Maps, fixated: Maps) -> Losses:

@@ -1,24 +1,22 @@
 """VFNet's training (§3.5 and §4.2), after an optional phase on flat photographs."""
 
 import functools
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.inference import pretrained
-from sal360_jax.inference.model_file import require_same_shapes
 from sal360_jax.models.architectures import VFNetArchitecture
 from sal360_jax.models.layers import Mode, latitude_weights
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.vfnet import AuxiliaryHeads, VFNet
 from sal360_jax.recipes import objectives
+from sal360_jax.recipes.backbone import BackboneRecipe
 from sal360_jax.recipes.examples import Example, augment, record_key, whole_picture
 from sal360_jax.recipes.photo_wall import PHOTOS, Wall, photo_wall
 from sal360_jax.training.optimizer import Optimizer, gradients
@@ -28,7 +26,6 @@ from sal360_jax.training.recipe import (
     Clock,
     Metrics,
     Phase,
-    Recipe,
     Record,
     Source,
     State,
@@ -38,7 +35,7 @@ from sal360_jax.training.recipe import (
 )
 
 
-class VFNetRecipe(Recipe):
+class VFNetRecipe(BackboneRecipe):
     architecture: VFNetArchitecture
     scene_roles = ("labelled", "unlabelled")
 
@@ -46,8 +43,6 @@ class VFNetRecipe(Recipe):
         super().__init__(config, roles)
         perturbations = tuple(config.consistency.perturbations)
         require(set(perturbations) <= set(PERTURBATIONS), f"perturbations must be among {', '.join(PERTURBATIONS)}")
-        fits = config.backbone != "imagenet" or pretrained.published_for(self.architecture)
-        require(fits, 'backbone="imagenet": no published weights fit this backbone at this size; give a file, or ""')
         zoom = config.photo_wall.zoom
         require(
             len(zoom) == 2 and 0.5 <= zoom[0] <= zoom[1], "photo_wall.zoom must be two numbers rising from 0.5 or more"
@@ -70,30 +65,6 @@ class VFNetRecipe(Recipe):
         if self.semi_supervised:
             weights |= named("auxiliary", self.auxiliary.init(keys[1], keys[:1], levels, Mode()))
         return State(weights, self.optimizer.init(weights))
-
-    def pretrained_weights(self, shapes: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, np.ndarray]:
-        if not self.config.backbone:
-            return {}
-        weights = self._backbone_weights()
-        require_same_shapes({name: x for name, x in shapes.items() if pretrained.SCOPE in name}, weights, "backbone")
-        return weights
-
-    def _backbone_weights(self) -> dict[str, np.ndarray]:
-        if self.config.backbone == "imagenet":
-            return pretrained.published_weights(self.architecture)
-        return pretrained.read_backbone(self.architecture, Path(self.config.backbone).expanduser())
-
-    def check_start(self, weights: Mapping[str, np.ndarray], overridden: Collection[str]) -> None:
-        source = self.config.backbone
-        if source and (source != "imagenet" or "backbone" in overridden):
-            # Close and not equal, since a compact model file has float16.
-            chosen = self._backbone_weights()
-            pairs = [(x, weights.get(name, np.empty(0))) for name, x in chosen.items() if name.startswith("params")]
-            require(
-                all(x.shape == own.shape and np.allclose(x, own, rtol=1e-3, atol=1e-6) for x, own in pairs),
-                f"init_from={self.config.init_from} has a backbone of its own, which is not backbone={source}. "
-                'Set backbone to "" to keep the model\'s, or init_from to "" to start from that backbone',
-            )
 
     def idle_settings(self) -> tuple[str, ...]:
         return () if self.semi_supervised else ("consistency.",)

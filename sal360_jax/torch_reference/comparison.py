@@ -14,7 +14,8 @@ from sal360_jax.data_pipeline.pictures import Picture
 from sal360_jax.geometry.panoramas import read_panorama
 from sal360_jax.geometry.views import perspective_view
 from sal360_jax.inference.model_file import SavedModel
-from sal360_jax.models.architectures import MRGANArchitecture
+from sal360_jax.models.architectures import Dino360Architecture, MRGANArchitecture
+from sal360_jax.models.dino360 import Dino360
 from sal360_jax.models.layers import Mode
 from sal360_jax.models.mrgan360 import Stage, first_states
 from sal360_jax.models.vfnet import VFNet
@@ -62,6 +63,10 @@ def _torch_outputs(model: SavedModel, images: np.ndarray) -> dict[str, list[np.n
 def _jax_outputs(model: SavedModel, images: np.ndarray) -> Iterator[Any]:
     variables = unflatten_dict(model.weights, sep=".")
     architecture: Any = model.architecture
+    if isinstance(architecture, Dino360Architecture):
+        capture = functools.partial(Dino360(architecture).apply, capture_intermediates=True)
+        yield jax.jit(capture)(variables, images)[1]["intermediates"]
+        return
     if not isinstance(architecture, MRGANArchitecture):
         apply = functools.partial(VFNet(architecture).apply, mode=Mode(), capture_intermediates=True)
         yield jax.jit(apply)(variables, images)[1]["intermediates"]

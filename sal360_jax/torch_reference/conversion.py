@@ -13,6 +13,7 @@ from torch import nn
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.inference.calibration import Calibration
 from sal360_jax.inference.model_file import SavedModel, require_same_shapes
 from sal360_jax.models.architectures import Architecture
 
@@ -25,7 +26,9 @@ _ENDINGS = {
     ".norm.running_var": ("batch_stats", "var"),
     ".weight": ("params", "kernel"),
     ".bias": ("params", "bias"),
-    ".level_logits": ("params", "level_logits"),
+} | {
+    f".{leaf}": ("params", leaf)
+    for leaf in ("level_logits", "scale", "positions", "tokens", "attention_gain", "mlp_gain")
 }
 
 
@@ -36,10 +39,15 @@ def _flax_name(name: str) -> str | None:
     return None
 
 
+def _axes(flax_name: str, x: np.ndarray) -> tuple[int, ...]:
+    """Where PyTorch has each of Flax's axes."""
+    return (*range(2, x.ndim), 1, 0) if flax_name.endswith(".kernel") else tuple(range(x.ndim))
+
+
 def to_flax(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
     """Takes a state dict, or gradients by the same names."""
     arrays = {_flax_name(name): tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
-    return {name: (x.transpose(2, 3, 1, 0) if x.ndim == 4 else x.T).copy() for name, x in arrays.items() if name}
+    return {name: x.transpose(_axes(name, x)).copy() for name, x in arrays.items() if name}
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
@@ -48,19 +56,20 @@ def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
     for name, tensor in state.items():
         if flax_name := _flax_name(name):
             x = np.asarray(weights[flax_name])
-            tensor.copy_(torch.tensor(x.transpose(3, 2, 0, 1) if x.ndim == 4 else x.T))
+            tensor.copy_(torch.tensor(x.transpose(np.argsort(_axes(flax_name, x)))))
 
 
-def build(architecture: Architecture) -> nn.Module:
+def build(architecture: Architecture, calibration: Calibration | None = None) -> nn.Module:
     kind = registry.resolve(registry.network(architecture.network).twin)
     require(kind, f"the network {architecture.network} has no PyTorch twin")
-    require(getattr(architecture, "backbone", "resnet") == "resnet", "the PyTorch twin has no backbone but resnet")
-    taken = inspect.signature(kind).parameters
-    return kind(**{key: value for key, value in dataclasses.asdict(architecture).items() if key in taken})
+    has_twin = architecture.network != "vfnet" or vars(architecture)["backbone"] == "resnet"
+    require(has_twin, "VFNet's PyTorch twin has no backbone but resnet")
+    settings = dataclasses.asdict(architecture) | {"calibration": calibration and vars(calibration)}
+    return kind(**{key: value for key, value in settings.items() if key in inspect.signature(kind).parameters})
 
 
 def to_torch(model: SavedModel) -> nn.Module:
-    module = build(model.architecture)
+    module = build(model.architecture, model.calibration)
     load_weights(module, model.weights)
     return module.eval()
 
@@ -69,7 +78,7 @@ def from_torch(module: nn.Module, like: SavedModel, trained_on: str) -> SavedMod
     """The inverse of `to_torch(like)`, with the weights that `module` has now."""
     weights = to_flax(module.state_dict())
     require_same_shapes(like.weights, weights, "the PyTorch module")
-    return SavedModel(like.architecture, weights, trained_on, like.seen_pictures)
+    return dataclasses.replace(like, weights=weights, trained_on=trained_on)
 
 
 def encode_torch_file(model: SavedModel) -> bytes:

@@ -71,7 +71,7 @@ def _find(path: Path) -> Path:
     folder = Path(str(resources.files("sal360_jax.configs")))
     installed = [name for name in registry.NETWORKS if (folder / f"{name}.py").exists()]
     is_installed = str(path.parent) in (".", "configs") and path.stem in installed
-    require(is_installed, f"{path}: no such config file; the installed ones are {' and '.join(installed)}")
+    require(is_installed, f"{path}: no such config file; the installed ones are {', '.join(installed)}")
     return folder / f"{path.stem}.py"
 
 

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
 from sal360_jax.data_pipeline.errors import counted, first_few, remark, require
-from sal360_jax.data_pipeline.layouts import open_dataset
+from sal360_jax.data_pipeline.layouts import open_dataset, open_for_training
 from sal360_jax.data_pipeline.leakage import Thumbnails, find_copies, thumbnail
 from sal360_jax.data_pipeline.loader import Stream
 from sal360_jax.data_pipeline.masks import find_masks
@@ -75,9 +75,7 @@ def _projection(config: ConfigDict) -> str:
 
 def _open_training(config: ConfigDict, role: str, path: str, recipe: type[Recipe]) -> Dataset:
     prefer = recipe.training_splits if role == "labelled" else ["train"]
-    dataset = open_dataset(path, prefer=prefer, projection="auto" if role == "pretrain" else _projection(config))
-    is_test = dataset.split == "all" and "test" in dataset.splits and not path.lower().endswith(":all")
-    require(not is_test, f"{dataset}: holds only held-out pictures; to train on them anyway, give {path}:all")
+    dataset = open_for_training(path, prefer, "auto" if role == "pretrain" else _projection(config))
     if dataset.split == "train" and "other" in dataset.splits:
         remark(f"{dataset.root}: training leaves out the pictures beside its train/, val/ and test/ folders.")
     if role != "unlabelled":

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from sal360_jax.inference.calibration import Calibration
 from sal360_jax.models.architectures import Architecture, make_architecture
 from sal360_jax.ops import dispatch
 
@@ -47,6 +48,13 @@ class Source(NamedTuple):
     group: int = 1
 
 
+class Extractor(NamedTuple):
+    """Work on each image that no step changes, and so is done once. Records then have `features`, and no `image`."""
+
+    name: str  # Must differ whenever `function` would give something else.
+    function: Callable[[np.ndarray, np.random.Generator], np.ndarray]  # The random numbers depend on the image alone.
+
+
 @dataclasses.dataclass(frozen=True)
 class Phase:
     name: str
@@ -61,6 +69,9 @@ class Recipe(abc.ABC):
     # The splits that `data.labelled` and `data.validation` mean, where a dataset has them.
     training_splits: tuple[str, ...] = ("train",)
     validation_splits: tuple[str, ...] = ("val",)
+    # Whether its loss is taken after the calibration of `init_from`, which then stays with the model.
+    keeps_calibration = False
+    calibration: Calibration | None = None
 
     def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
         """`roles` are the kinds of data that the run has."""
@@ -82,6 +93,9 @@ class Recipe(abc.ABC):
 
     def check_start(self, weights: Mapping[str, np.ndarray], overridden: Collection[str]) -> None:  # noqa: B027
         """Refuses settings that the weights of `init_from` would silently undo."""
+
+    def extractor(self, role: str, weights: Weights) -> Extractor | None:
+        return None
 
     def idle_settings(self) -> tuple[str, ...]:
         """How the names of the settings begin that have no effect on this run."""

@@ -15,12 +15,11 @@ from sal360_jax.data_pipeline.errors import require
 from sal360_jax.evaluation.evaluator import Scores
 from sal360_jax.inference.loading import make_predictor
 from sal360_jax.inference.model_file import SavedModel, encode_model
-from sal360_jax.models.architectures import Architecture
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
 from sal360_jax.training.devices import as_on_primary
 from sal360_jax.training.history import LABELS, History
-from sal360_jax.training.recipe import State
+from sal360_jax.training.recipe import Recipe, State
 from sal360_jax.training.validation import validate
 from sal360_jax.training.workdir import ResultFiles
 
@@ -33,7 +32,7 @@ class Results:
 
     workdir: epath.Path
     config: ConfigDict
-    architecture: Architecture
+    recipe: Recipe
     data: RunData
     checkpoints: Checkpoints
     history: History | None
@@ -104,7 +103,10 @@ class Results:
 
     def _model(self, state: State) -> SavedModel:
         start = f", starting from {epath.Path(self.config.init_from).name}" if self.config.init_from else ""
-        return SavedModel(self.architecture, state.model_weights(), self.data.description + start, self.seen_pictures)
+        trained_on, recipe = self.data.description + start, self.recipe
+        return SavedModel(
+            recipe.architecture, state.model_weights(), trained_on, self.seen_pictures, recipe.calibration
+        )
 
     def _score(self, model: SavedModel, dataset: Dataset, views: int | None) -> tuple[Scores, bytes]:
         return validate(make_predictor(model, views=views, precision=self.config.precision), dataset)

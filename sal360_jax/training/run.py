@@ -29,6 +29,7 @@ from sal360_jax.training import devices, workdir
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.config import apply_overrides, load_config
 from sal360_jax.training.data import RunData, check_held_out, make_streams, open_data
+from sal360_jax.training.features import with_features
 from sal360_jax.training.first_state import first_state, state_shapes
 from sal360_jax.training.history import History
 from sal360_jax.training.loop import run_phase
@@ -80,7 +81,13 @@ def plan_run(config: ConfigDict, spec: str, overridden: Collection[str]) -> Plan
     kind = registry.resolve(registry.network(config.network).recipe)
     data = open_data(config, kind)
     start_model = _adopt_architecture(config, overridden) if config.init_from else None
-    return Plan(spec, overridden, kind(config, set(data.training)), data, start_model)
+    recipe = kind(config, set(data.training))
+    if start_model and start_model.calibration:
+        if recipe.keeps_calibration:
+            recipe.calibration = start_model.calibration
+        else:
+            remark(f"The calibration of {config.init_from} is not carried over; calibrate the trained model again.")
+    return Plan(spec, overridden, recipe, data, start_model)
 
 
 def run_training(
@@ -126,6 +133,9 @@ def run_training(
             if start_model:
                 recipe.check_start(start_model.weights, plan.overridden)
             state = first_state(recipe, start_model)
+        for role in streams if step < config.steps else ():
+            if extractor := recipe.extractor(role, state.weights):
+                streams[role] = with_features(streams[role], extractor)
         devices.wait_for_all()
         history = stack.enter_context(History(path, step)) if devices.is_primary() else None
         if history:
@@ -136,7 +146,7 @@ def run_training(
         log.info("Training %s in %s. Data: %s.", _describe(config, state), path, data.description)
 
         hashes = add_hashes(start_model.seen_pictures if start_model else "", seen)
-        results = Results(path, config, recipe.architecture, data, checkpoints, history, files, hashes)
+        results = Results(path, config, recipe, data, checkpoints, history, files, hashes)
         with catching_signals() as signals:
             run = functools.partial(run_phase, streams=streams, mesh=mesh, results=results, signals=signals)
             for phase, (first, end) in zip(phases, itertools.pairwise(bounds), strict=True):

@@ -12,7 +12,7 @@ def export(predictor: FlaxPredictor) -> bytes:
     """From a uint8 panorama of the network's input size to a map with its peak at 1. The weights are included."""
 
     def predict(pixels: UInt8[Array, "h w 3"]) -> Float[Array, "rows columns"]:
-        saliency = predictor.maps(predictor.variables, pixels[None])[0]
+        saliency = predictor.calibrated_maps(predictor.variables, pixels[None])[0]
         return saliency / saliency.max()
 
     panorama = jax.ShapeDtypeStruct((predictor.height, 2 * predictor.height, 3), jnp.uint8)

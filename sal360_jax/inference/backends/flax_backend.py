@@ -37,6 +37,7 @@ class FlaxPredictor(Predictor):
         _require_own_process()
         self.architecture = model.architecture
         self.trained_on, self.seen_pictures = model.trained_on, model.seen_pictures
+        self.calibration = model.calibration
         self.height = model.architecture.height
         self.dtype = dispatch.compute_dtype(precision)
         self.variables = jax.device_put(unflatten_dict(model.weights, sep="."))
@@ -44,6 +45,10 @@ class FlaxPredictor(Predictor):
     @abc.abstractmethod
     def maps(self, variables: Any, pixels: Levels) -> Float[Array, "b rows columns"]:
         """`run` as a function that JAX can trace."""
+
+    def calibrated_maps(self, variables: Any, pixels: Levels) -> Float[Array, "b rows columns"]:
+        maps = self.maps(variables, pixels)
+        return self.calibration.apply(_unit_peak(maps[..., None])) if self.calibration else maps
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
         with self.running():
@@ -68,8 +73,8 @@ class FlaxPredictor(Predictor):
 
     def pure(self) -> tuple[PureFunction, Any]:
         def finished(variables: Any, pixels: Float[Array, "n h w 3"]) -> Float[Array, "n h w"]:
-            maps = upsample(self.maps(variables, 255 * pixels)[..., None], pixels.shape[1:3], wrap=True)
-            return (maps / jnp.maximum(spatial_max(maps), jnp.finfo(maps.dtype).tiny))[..., 0]
+            maps = self.calibrated_maps(variables, 255 * pixels)[..., None]
+            return _unit_peak(upsample(maps, pixels.shape[1:3], wrap=True))
 
         def derivative(primals: Any, tangents: Any) -> Any:
             with dispatch.reference_mode():  # The faster forms have gradients, but no other derivatives.
@@ -85,6 +90,10 @@ class FlaxPredictor(Predictor):
                 return traced(variables, jnp.asarray(pixels, jnp.float32))
 
         return apply, jax.tree.map(lambda x: x, self.variables)  # The caller may change this copy's dictionaries.
+
+
+def _unit_peak(maps: Float[Array, "b h w 1"]) -> Float[Array, "b h w"]:
+    return (maps / jnp.maximum(spatial_max(maps), jnp.finfo(maps.dtype).tiny))[..., 0]
 
 
 def apply_module(module: Any, variables: Any, *arguments: Any, **options: Any) -> Any:
