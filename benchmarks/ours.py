@@ -103,7 +103,7 @@ class Cases:
 
     def files_to_maps(self) -> Call:
         self.uses_device = False
-        return command("-m", "sal360_jax", "predict", f"{self.inputs}/8k", "--out={out}")
+        return command("-m", "sal360_jax", "predict", f"{self.inputs}/8k", "--model=vfnet", "--out={out}")
 
     def e2c(self) -> Call:
         panorama = pixels(1024, 2048, 3)

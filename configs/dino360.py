@@ -30,26 +30,26 @@ def get_config(variants: str = "") -> ConfigDict:
     settings = {
         "network": "dino360",
         "seed": 0,
-        "steps": 750,
+        "steps": 1200,
         "batch_size": 8,
         "log_every": 50,
-        "validate_every": 1000,
+        "validate_every": 1200,
         "checkpoint_every": 250,
         "checkpoint_gap": 60.0,  # The fewest seconds between checkpoints.
         "precision": "auto",
         "init_from": "",
         "data": {"pretrain": "", "labelled": "", "validation": "", "test": "", "projection": "auto"},
         "model": {
-            "widths": (336, 1120),
-            "windows": (1, 5),
-            "rows": (168, 280),
+            "widths": (336, 560, 1120),
+            "windows": (1, 2, 5),
+            "rows": (168, 168, 252),
             "blocks": (3, 3, 3, 3),
             "width": 384,
             "channels": 64,
             "backbone": "dinov2",
         },
         "backbone": "published",  # The weights of model.backbone, which stay as they are.
-        "dropout": 0.2,  # Of the features' channels.
+        "dropout": 0.5,  # Of the features' channels.
         "optimizer": {
             "name": "adamw",
             "learning_rate": 2e-3,

@@ -81,7 +81,7 @@ def fixation_points(fixations: Any, shape: tuple[int, ...]) -> Points:
     if hasattr(fixations, "columns") and hasattr(fixations, "iloc"):
         fixations = _from_table(fixations)
     elif isinstance(fixations, np.ma.MaskedArray):
-        fixations = fixations.astype(float).filled(np.nan if fixations.shape[1:] == (2,) else 0)
+        fixations = np.ma.filled(fixations.astype(float), np.nan if fixations.shape[1:] == (2,) else 0)
     wanted = "fixations must be [n, 2] (lon, lat) in degrees, or a map of the truth's proportions that marks them"
     try:
         values = np.asarray([] if fixations is None else fixations, float)

@@ -101,8 +101,8 @@ BACKBONES = {
     ),
 }
 
-SHIPPED_MODELS = ("vfnet", "mrgan360")  # The files in inference/weights.
-DEFAULT_MODEL = "vfnet"
+SHIPPED_MODELS = ("dino360", "vfnet", "mrgan360")  # The files in inference/weights.
+DEFAULT_MODEL = "dino360"
 
 
 def network(name: str) -> Network:

@@ -94,13 +94,22 @@ def trained(scenes, shared_folder):
     return workdir
 
 
-@pytest.fixture(scope="session")
-def imagenet():
+def downloaded(network):
     from sal360_jax import InputError
     from sal360_jax.inference.pretrained import published_weights
-    from sal360_jax.models.architectures import VFNetArchitecture
+    from sal360_jax.models.architectures import make_architecture
 
     try:
-        return published_weights(VFNetArchitecture())
+        return published_weights(make_architecture(network, {}))
     except InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def imagenet():
+    return downloaded("vfnet")
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    return downloaded("dino360")

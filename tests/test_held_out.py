@@ -83,7 +83,7 @@ def test_a_score_on_training_pictures_says_so(sal360, trained, scenes, tmp_path)
     save(Image.open(scenes / "train/images/train_002.jpg").resize((300, 150)), root / "images/val_001.jpg", quality=60)
     assert sal360("convert", trained(TOY), tmp_path / "copy.safetensors", "--compact")[0] == 0
     output = sal360("evaluate", root, "--model", tmp_path / "copy.safetensors", "--json", tmp_path / "a.json")[1]
-    assert "trained on 1 picture of these (val_001)" in output
+    assert "calibrated on 1 picture of these (val_001)" in output
     assert json.loads((tmp_path / "a.json").read_text())["trained_on"] == ["val_001"]
 
 

@@ -113,3 +113,34 @@ def test_it_can_be_fine_tuned_and_made_compact_again(sal360, imagenet, scenes, t
     whole, compact = read_model(tmp_path).weights, read_model(tmp_path / "small.safetensors").weights
     for name, value in whole.items():
         np.testing.assert_allclose(compact[name], value, rtol=1e-3, atol=1e-7)
+
+
+@pytest.fixture(scope="module")
+def default(dinov2):
+    return sal360_jax.load()
+
+
+def test_the_default_is_small_calibrated_and_described_by_its_config(default):
+    assert find_model("dino360").stat().length < 5e6 and default.calibration
+    assert vars(default.architecture) == load_config("dino360", {}).model.to_dict()
+
+
+def test_the_default_equals_its_twin_and_follows_any_heading_without_a_seam(default, scene):
+    pixels = np.array(Image.fromarray(scene).resize(default.input_size))
+    saliency = default.predict(pixels, size="input")
+    with torch.no_grad():
+        twin = to_torch(read_model("dino360"))(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)[0][0]
+    np.testing.assert_allclose(saliency, twin, atol=1e-3)
+    for columns in (7, 333):
+        turned = default.predict(np.roll(pixels, columns, axis=1), size="input")
+        assert correlation(turned, np.roll(saliency, columns, axis=1)) > 0.97
+        steps = np.abs(turned - np.roll(turned, 1, axis=1)).mean(axis=0)
+        assert steps[0] < 1.5 * max(steps[4], steps[-4])
+
+
+@needs_shared
+def test_the_defaults_scores_on_real_gaze(default):
+    samples = open_dataset(SHARED / "salient_stills").samples
+    scores = [sal360_jax.score(default.predict(sample.image), sample.read_map()) for sample in samples]
+    assert np.mean([image["cc"] for image in scores]) >= 0.72
+    assert np.mean([image["kld"] for image in scores]) <= 0.33

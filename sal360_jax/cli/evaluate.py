@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     notes += [published.CAVEAT] * bool(quoted)
     if seen:
-        trained = f"The model was trained on {counted(len(seen), 'picture')} of these ({first_few(seen)})"
+        trained = f"The model was trained or calibrated on {counted(len(seen), 'picture')} of these ({first_few(seen)})"
         notes.insert(0, f"{trained}, so the scores say little of how it does on new ones.")
     print(title, "", tables.format_table(rows), "", *notes, sep="\n")
     if arguments.json:

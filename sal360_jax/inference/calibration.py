@@ -9,7 +9,6 @@ from jaxtyping import Float
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.geometry.sphere import AnyArray, latitudes, pixel_centres
 
-OUTPUT_SHAPE = (256, 512)
 FAINTEST = 1e-6  # Of a map's peak. Adding it keeps the powers and their gradients finite.
 
 
@@ -39,7 +38,7 @@ class Calibration:
         for name, (low, high) in BOUNDS.items():
             require(low <= getattr(self, name) <= high, f"its calibration's {name} must be from {low} to {high}")
 
-    def apply(self, raw: Float[AnyArray, "*b h w"], shape: tuple[int, int] = OUTPUT_SHAPE) -> Float[AnyArray, "*b H W"]:
+    def apply(self, raw: Float[AnyArray, "*b h w"], shape: tuple[int, int]) -> Float[AnyArray, "*b H W"]:
         """In NumPy or JAX. `raw` has its peak at 1."""
         down, across = (
             self._blurring(raw.shape[axis], shape[axis], span).astype(raw.dtype)

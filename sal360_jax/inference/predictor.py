@@ -76,7 +76,7 @@ class Predictor(abc.ABC):
         shape = shape or framing.sphere_shape
         require(shape[0] * shape[1] <= MAX_PIXELS, "a map of the picture's own size would pass 32768×16384 pixels")
         require(np.isfinite(raw).all(), "the prediction is not finite, so the model has diverged")
-        raw = self.calibration.apply(unit_peak(raw)) if self.calibration else raw
+        raw = self.calibration.apply(unit_peak(raw), self.input_size[::-1]) if self.calibration else raw
         return unit_peak(to_own_sphere(self.resize(raw, shape), framing))
 
     def resize(self, raw: Map, shape: tuple[int, int]) -> Map:

@@ -93,9 +93,9 @@ class Dino360Architecture(Architecture):
     network = "dino360"
 
     # One number for each scale, coarsest first. The first scale sees the whole sphere.
-    widths: tuple[int, ...] = (336, 1120)
-    windows: tuple[int, ...] = (1, 5)
-    rows: tuple[int, ...] = (168, 280)
+    widths: tuple[int, ...] = (336, 560, 1120)
+    windows: tuple[int, ...] = (1, 2, 5)
+    rows: tuple[int, ...] = (168, 168, 252)
     blocks: tuple[int, ...] = (3, 3, 3, 3)  # Of the transformer. The read-out takes the features after each group.
     width: int = 384  # The transformer's channels.
     channels: int = 64  # The read-out's.

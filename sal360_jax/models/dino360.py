@@ -72,11 +72,12 @@ class Dino360(nn.Module):
     def from_features(self, features: Sequence[Features]) -> Float[Array, "b rows columns"]:
         scales = self.architecture.scales
         logits = [join_windows(self.readout(x), scale) for x, scale in zip(features, scales, strict=True)]
-        # Finer scales count for more. Beyond their bands, the first scale speaks for them.
+        # Finer scales count for more. Beyond their bands the first stands in, at half strength, since it is unconfirmed.
         shares = np.sqrt(self.architecture.widths, dtype=np.float32)
-        total = logits[0]
-        for own, scale, share in zip(logits, scales, shares / shares.sum(), strict=True):
-            total += share * _reach(scale) * (own - logits[0])
+        shares, stand_in = shares / shares.sum(), (logits[0] + logits[0].mean(axis=(1, 2), keepdims=True)) / 2
+        total = shares[0] * logits[0]
+        for own, scale, share in zip(logits[1:], scales[1:], shares[1:], strict=True):
+            total += share * (stand_in + _reach(scale) * (own - stand_in))
         return jnp.exp(total - spatial_max(total[..., None])[..., 0])
 
     def photo_features(self, photos: Features) -> Features:

@@ -18,7 +18,7 @@ _PUBLISHED = ("published", "imagenet")
 class BackboneRecipe(Recipe):
     def __init__(self, config: ConfigDict, roles: Collection[str]) -> None:
         super().__init__(config, roles)
-        fits = config.backbone not in _PUBLISHED or pretrained.published_for(self.architecture)
+        fits = config.init_from or config.backbone not in _PUBLISHED or pretrained.published_for(self.architecture)
         require(
             fits, f'backbone={config.backbone}: no published weights fit this backbone at this size; give a file, or ""'
         )

@@ -75,7 +75,7 @@ class Dino360Recipe(BackboneRecipe):
         views = _PHOTO_GRIDS if role == "pretrain" else self.architecture.scales
         digest = hashlib.sha256(repr([self.architecture.blocks, views, self.dtype]).encode())
         for values in backbone.values():
-            digest.update(np.ascontiguousarray(values))
+            digest.update(np.asarray(values).tobytes())
         variables, forms = jax.device_put(unflatten_dict(backbone, sep=".")["model"]), dispatch.current()
 
         @functools.partial(dispatch.jit, static_argnums=2)

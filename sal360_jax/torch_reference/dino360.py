@@ -89,9 +89,9 @@ class Dino360(nn.Module):
 
     def __init__(
         self,
-        widths: Sequence[int] = (336, 1120),
-        windows: Sequence[int] = (1, 5),
-        rows: Sequence[int] = (168, 280),
+        widths: Sequence[int] = (336, 560, 1120),
+        windows: Sequence[int] = (1, 2, 5),
+        rows: Sequence[int] = (168, 168, 252),
         blocks: Sequence[int] = (3, 3, 3, 3),
         width: int = 384,
         channels: int = 64,
@@ -103,12 +103,15 @@ class Dino360(nn.Module):
 
     def forward(self, images: Float[Tensor, "b 3 h w"]) -> tuple[Float[Tensor, "b h w"], list[Tensor]]:
         logits = [self._scale(images, *scale) for scale in self.scales]
-        offsets, total = _centres(MAP_SIZE[0], images).abs()[:, None], logits[0]
-        for own, (width, _, rows) in zip(logits, self.scales, strict=True):
-            reach = ((rows - offsets * width) / (4 * PATCH)).clamp(0, 1)
-            total = total + reach * (own - logits[0]) * width**0.5 / sum(scale[0] ** 0.5 for scale in self.scales)
+        offsets, parts = _centres(MAP_SIZE[0], images).abs()[:, None], logits[:1]
+        stand_in = (logits[0] + logits[0].mean((1, 2), keepdim=True)) / 2
+        for own, (width, _, rows) in zip(logits[1:], self.scales[1:], strict=True):
+            parts.append(torch.lerp(stand_in, own, ((rows - offsets * width) / (4 * PATCH)).clamp(0, 1)))
+        shares = images.new_tensor([width for width, _, _ in self.scales]).sqrt()
+        total = torch.stack(parts, dim=3) @ (shares / shares.sum())
         saliency = (total - total.amax((1, 2), keepdim=True)).exp()
-        saliency = _resize(calibrate(saliency, **self.calibration) if self.calibration else saliency, images.shape[2:])
+        size = images.shape[2:]
+        saliency = calibrate(saliency, size, **self.calibration) if self.calibration else _resize(saliency, size)
         return saliency / saliency.amax((1, 2), keepdim=True), logits
 
     def _scale(self, images: Tensor, width: int, count: int, rows: int) -> Float[Tensor, "b h w"]:
@@ -140,6 +143,7 @@ def _resize(maps: Float[Tensor, "b h w"], size: Sequence[int]) -> Float[Tensor, 
 
 def calibrate(
     raw: Float[Tensor, "b h w"],
+    size: Sequence[int],
     *,
     contrast: float,
     blur: float,
@@ -150,7 +154,7 @@ def calibrate(
     pole: float,
     floor: float,
     floor_width: float,
-) -> Float[Tensor, "b 256 512"]:
+) -> Float[Tensor, "b rows columns"]:
     """Of any network's maps that have their peak at 1."""
 
     def blurring(source: int, target: int, span: int) -> Tensor:
@@ -158,9 +162,9 @@ def calibrate(
         exponent = -(distance**2) / (2 * (blur**2 + (span / source / 2) ** 2))
         return exponent.masked_fill(exponent <= -18, -math.inf).softmax(dim=1)
 
-    latitude = -180 * _centres(256, raw)[:, None]
+    latitude = -180 * _centres(size[0], raw)[:, None]
     area, offset = latitude.deg2rad().cos(), latitude - centre
-    blurred = blurring(raw.shape[1], 256, 180) @ (raw + 1e-6) ** contrast @ blurring(raw.shape[2], 512, 360).T
+    blurred = blurring(raw.shape[1], size[0], 180) @ (raw + 1e-6) ** contrast @ blurring(raw.shape[2], size[1], 360).T
     attended = blurred**softening * ((-offset.abs() / torch.where(offset > 0, above, below)).exp() + pole)
     terms = [
         x * area.mean() / (x * area).mean((-2, -1), keepdim=True)

@@ -22,7 +22,7 @@ def with_features(stream: Stream, extractor: Extractor) -> Stream:
 
     def store(number: int) -> str:
         image = stream.read(number)["image"]
-        digest = hashlib.sha256(np.ascontiguousarray(image)).digest()
+        digest = hashlib.sha256(image.tobytes()).digest()
         path = folder / f"{digest[:12].hex()}.npy"
         if not path.exists():
             buffer = io.BytesIO()

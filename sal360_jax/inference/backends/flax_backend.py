@@ -48,7 +48,7 @@ class FlaxPredictor(Predictor):
 
     def calibrated_maps(self, variables: Any, pixels: Levels) -> Float[Array, "b rows columns"]:
         maps = self.maps(variables, pixels)
-        return self.calibration.apply(_unit_peak(maps[..., None])) if self.calibration else maps
+        return self.calibration.apply(_unit_peak(maps[..., None]), self.input_size[::-1]) if self.calibration else maps
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
         with self.running():
