@@ -2,7 +2,8 @@
 
     python train.py --config=configs/dino360.py --config.data.pretrain=photos/train --config.data.validation=photos/val
 
-That is the packaged `dino360` before its calibration: see docs/model-card.md. Variants follow a colon.
+That is the packaged `dino360` before its calibration: see docs/model-card.md. On two cores the features take four
+minutes, once, and the run one more. It reaches CC 0.81 on photos/val. Variants follow a colon.
 
     finetune  adapts the packaged model to your own gaze data, given as data.labelled
 

@@ -215,7 +215,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 def _convert(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=_home, metavar="M|FILE.pt")
     parser.add_argument("target", type=_path, metavar="TARGET", help="a .pt or .safetensors file")
-    parser.add_argument("--compact", action="store_true", help="float16, and without an unchanged ImageNet backbone")
+    parser.add_argument("--compact", action="store_true", help="float16, and without a backbone that is as published")
     _add_code(parser)
 
 

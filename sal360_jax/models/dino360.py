@@ -72,7 +72,7 @@ class Dino360(nn.Module):
     def from_features(self, features: Sequence[Features]) -> Float[Array, "b rows columns"]:
         scales = self.architecture.scales
         logits = [join_windows(self.readout(x), scale) for x, scale in zip(features, scales, strict=True)]
-        # Finer scales count for more. Beyond their bands the first stands in, at half strength, since it is unconfirmed.
+        # Finer scales count for more. Beyond their bands the first stands in, at half strength, being unconfirmed.
         shares = np.sqrt(self.architecture.widths, dtype=np.float32)
         shares, stand_in = shares / shares.sum(), (logits[0] + logits[0].mean(axis=(1, 2), keepdims=True)) / 2
         total = shares[0] * logits[0]
