@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sal360_jax.data_pipeline.errors import first_few, require
+from sal360_jax.data_pipeline.files import file_sha256
 from sal360_jax.data_pipeline.fixations import Fixations, Points
 from sal360_jax.data_pipeline.framing import Framing, find_framing
 from sal360_jax.data_pipeline.maps import read_map
@@ -134,7 +135,5 @@ class Dataset:
 
 def _digest(sample: Sample) -> str:
     parts = [sample.name] + [sample.projection] * (sample.projection != "auto")
-    for path in filter(None, (sample.image, sample.map, *sample.gaze)):
-        with path.open("rb") as file:
-            parts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    parts += map(file_sha256, filter(None, (sample.image, sample.map, *sample.gaze)))
     return ascii(parts)

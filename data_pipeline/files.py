@@ -1,5 +1,6 @@
 """Finding, naming and writing files."""
 
+import hashlib
 import os
 import unicodedata
 import uuid
@@ -57,6 +58,20 @@ def index_by_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
         if index.setdefault(name_key(name), path) != path:
             raise InputError(f"{index[name_key(name)]} and {path} both stand for {name!r}: keep one")
     return index
+
+
+def index_by_stem(folder: Path, paths: Collection[Path]) -> dict[str, Path]:
+    """By their stems below `folder`. A map that is saved both for MATLAB and in another form counts as that form."""
+    index: dict[str, Path] = {}
+    for is_mat in (True, False):
+        kind = (path for path in paths if (path.suffix.lower() == ".mat") == is_mat)
+        index |= index_by_name((relative_stem(path, folder), path) for path in kind)
+    return index
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Pictures that are 2:1 and yet no panoramas, told by their content: fisheye circles, stereo pairs and masks."""
+"""Pictures that are 2:1 and yet no panoramas, told by their content: fisheye circles and stereo pairs."""
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -25,17 +25,6 @@ def require_panorama(pixels: UInt8[np.ndarray, "h w 3"], name: str) -> None:
     elif _are_two_eyes(*np.vsplit(grey, 2)):
         cause = "shows two eyes' views, one above the other; use --projection stereo-tb"
     require(not cause, f"{name}: {cause}. If it is one whole panorama after all, use --projection equirectangular")
-
-
-def is_colourless(pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
-    return bool(np.ptp(pixels, axis=-1).max() <= 4)
-
-
-def is_mask(pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
-    """Shapes of one flat colour on black."""
-    levels = pixels.max(axis=-1)
-    is_black, is_top = levels <= 0.05 * levels.max(), levels >= 0.95 * levels.max()
-    return bool(is_black.any() and (is_black | is_top).mean() > 0.9)
 
 
 def _small_grey(pixels: UInt8[np.ndarray, "h w 3"]) -> Grey:

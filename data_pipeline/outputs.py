@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.files import name_key, write_whole
+from sal360_jax.data_pipeline.files import file_sha256, name_key, write_whole
 from sal360_jax.data_pipeline.pictures import open_picture
 
 LEDGER = ".sal360-outputs"
@@ -32,10 +32,7 @@ class Origins:
     def recorded(self, path: Path) -> str | None:
         """None once the file has been changed."""
         versions = self.versions(path)
-        if not versions or not path.is_file():
-            return None
-        with path.open("rb") as file:
-            return versions.get(hashlib.file_digest(file, "sha256").hexdigest())
+        return versions.get(file_sha256(path)) if versions and path.is_file() else None
 
     def versions(self, path: Path) -> dict[str, str]:
         """The command, by the hash of each content that was written under this name."""
@@ -49,7 +46,7 @@ class Outputs:
 
     def __init__(self, command: str, *, overwrite: bool = False, inputs: Iterable[Path] = ()) -> None:
         self.command, self.overwrite, self.origins = command, overwrite, Origins()
-        self._inputs = {identity(path): path for path in inputs}
+        self._inputs = set(map(identity, inputs))
 
     def check(self, path: Path, suffixes: Iterable[str] = ()) -> None:
         """`write` checks too. Call this first, so that no work is done in vain."""
@@ -83,7 +80,7 @@ class Outputs:
 
     def adopt(self, path: Path) -> None:
         """Records a file that is known to be this command's."""
-        self._record(path, hashlib.sha256(path.read_bytes()).hexdigest())
+        self._record(path, file_sha256(path))
 
     def _record(self, path: Path, digest: str) -> None:
         versions = self.origins.versions(path)

@@ -106,7 +106,7 @@ def _from_table(table: Any) -> Any:
 
     names = [gaze.name_and_unit(str(heading))[0] for heading in table.columns]
     if "lon" not in names or "lat" not in names:
-        is_pair = names in (["0", "1"], ["yaw", "pitch"])
+        is_pair = names == ["yaw", "pitch"]
         require(is_pair or all(map(str.isdecimal, names)), "a table of fixations needs the columns lon and lat")
         return table
     lost = lost_samples.flagged(table.astype(str).fillna(""), "fixations")

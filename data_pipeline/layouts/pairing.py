@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sal360_jax.data_pipeline.dataset import GazeReader, Sample
 from sal360_jax.data_pipeline.errors import counted, first_few, remark
-from sal360_jax.data_pipeline.files import find_files, index_by_name, name_key, relative_stem
+from sal360_jax.data_pipeline.files import find_files, index_by_name, index_by_stem, name_key, relative_stem
 from sal360_jax.data_pipeline.fixations import GAZE_SUFFIXES
 from sal360_jax.data_pipeline.maps import MAP_SUFFIXES
 from sal360_jax.data_pipeline.outputs import Origins
@@ -37,7 +37,7 @@ def pair_by_stem(
     gaze_suffixes: Collection[str] = GAZE_SUFFIXES,
     gaze_reader: GazeReader | None = None,
 ) -> list[Sample]:
-    pictures = _by_stem(images, find_pictures(images))
+    pictures = index_by_stem(images, find_pictures(images))
     map_files = _by_picture(maps, MAP_SUFFIXES, pictures, _MAP_TAG)
     gaze_files = _by_picture(gaze, gaze_suffixes, pictures, _GAZE_TAG)
     # A labelled picture counts whatever its format, so that reading it gives the error.
@@ -67,19 +67,10 @@ def pair_by_stem(
     ]
 
 
-def _by_stem(folder: Path, files: list[Path]) -> dict[str, Path]:
-    return index_by_name((relative_stem(path, folder), path) for path in files)
-
-
 def _by_picture(
     folder: Path | None, suffixes: Collection[str], pictures: Collection[str], tag: re.Pattern[str]
 ) -> dict[str, Path]:
-    files = find_files(folder, suffixes)
-    if not folder:
-        return {}
-    # A dataset may hold each map both as a picture and for MATLAB.
-    found = _by_stem(folder, [path for path in files if path.suffix.lower() == ".mat"])
-    found |= _by_stem(folder, [path for path in files if path.suffix.lower() != ".mat"])
+    found = index_by_stem(folder, find_files(folder, suffixes)) if folder else {}
     tagged = ((tag.sub("", key), path) for key, path in found.items() if key not in pictures)
     return index_by_name((key, path) for key, path in tagged if key in pictures and key not in found) | found
 

@@ -149,13 +149,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "--config.KEY=VALUE changes any setting, as in --config.data.labelled=DIR --config.steps=100"
-    parser.add_argument(
-        "--config",
-        type=_home,
-        required=True,
-        metavar="FILE[:VARIANT]",
-        help="as in configs/vfnet.py:quick",
-    )
+    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="as in configs/vfnet.py:quick")
     parser.add_argument("--workdir", metavar="DIR", help="default: a folder in runs/, named after the config and data")
     cluster = parser.add_argument_group("several hosts (found automatically under Cloud TPU, Slurm and Open MPI)")
     cluster.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
@@ -203,11 +197,7 @@ def _stages(parser: argparse.ArgumentParser) -> None:
 def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Name the data as for train: --config.data.labelled=DIR --config.data.test=DIR,DIR and so on"
     parser.add_argument(
-        "--config",
-        type=_home,
-        required=True,
-        metavar="FILE[:VARIANT]",
-        help="configs/vfnet.py or configs/mrgan360.py",
+        "--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py"
     )
     parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets a work directory for each row")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
-from sal360_jax.data_pipeline.errors import first_few, require
-from sal360_jax.data_pipeline.files import find_files, index_by_name, name_key, relative_stem
+from sal360_jax.data_pipeline.errors import InputError, first_few, require
+from sal360_jax.data_pipeline.files import find_files, index_by_stem, name_key, relative_stem
 from sal360_jax.data_pipeline.maps import MAP_SUFFIXES, read_map, require_like
 from sal360_jax.evaluation.evaluator import Case, cases, read_sample
 from sal360_jax.evaluation.metrics import Map
@@ -15,15 +15,11 @@ from sal360_jax.geometry.panoramas import place_map, spans_the_sphere
 def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case]:
     """Each sample needs a map with its picture's stem, or with the stem of its true map."""
     require(folder.is_dir(), f"{folder}: no such folder")
-    found = find_files(folder, MAP_SUFFIXES)
-    files: dict[str, Path] = {}
-    for is_mat in (True, False):  # A program may save each map both for MATLAB and in another form.
-        kind = [path for path in found if (path.suffix.lower() == ".mat") == is_mat]
-        files |= index_by_name((relative_stem(path, folder), path) for path in kind)
+    files = index_by_stem(folder, find_files(folder, MAP_SUFFIXES))
     paths = [next((files[name] for name in _names(dataset, s) if name in files), None) for s in dataset.samples]
     if missing := [sample.name for sample, path in zip(dataset.samples, paths, strict=True) if not path]:
         held = first_few([path.relative_to(folder) for path in find_files(folder)], 3) or "no files"
-        require(not missing, f"{folder}: no prediction for {first_few(missing)}; it holds {held}")
+        raise InputError(f"{folder}: no prediction for {first_few(missing)}; it holds {held}")
     if dataset.samples[0].framing and not dataset.is_flat:
         read_sample(dataset.samples[0], 64)  # Tells a dataset of fisheye or stereo pictures, without reading all.
     maps = (_read(path, dataset, sample) for path, sample in zip(paths, dataset.samples, strict=True) if path)

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from sal360_jax.geometry.sphere import latitudes, pixel_centres
+from sal360_jax.geometry.sphere import latitudes, pixel_centres, pixel_points
 
 REACH = 4.5  # In sigmas, where the Gaussian has fallen to 4e-5.
 FLAT_SIGMA = 0.03  # Of the longer side: about 1° of visual angle on a desktop screen.
@@ -42,6 +42,11 @@ def flat_density(points: Float[np.ndarray, "n 2"], shape: tuple[int, int]) -> Fl
         for size, centres in zip(shape, points.T[::-1], strict=True)
     )
     return unit_peak(down.T @ across)
+
+
+def centre_bias(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
+    """The part of the pull to a photograph's centre that its content does not explain."""
+    return 0.25 + np.exp(-np.square((pixel_points(rows, columns) - 0.5) / 0.22).sum(axis=-1) / 2)
 
 
 def unit_peak(values: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:

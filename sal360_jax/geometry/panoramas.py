@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Num, UInt8
 
 from sal360_jax.data_pipeline.fixations import Points
 from sal360_jax.data_pipeline.framing import Framing, find_framing, is_panoramic, not_a_panorama
@@ -27,7 +27,7 @@ class Panorama:
 def read_panorama(picture: Picture, height: int, projection: str = "auto") -> Panorama:
     framing, pixels = _read(picture, lambda framing: height * (1 + framing.is_tilted), projection)
     if framing.is_tilted:  # From twice the size, since interpolation blurs.
-        level = turned(pixels, tilt(framing).T, pixels.shape[:2]).round().astype(np.uint8)
+        level = level_map(pixels, framing).round().astype(np.uint8)
         pixels = read_picture(level, (height, 2 * height))
     return Panorama(pixels, framing)
 
@@ -116,8 +116,8 @@ def tilt(framing: Framing) -> Float[np.ndarray, "3 3"]:
     return sphere.rotation(0, framing.pitch) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
 
 
-def level_map(values: Map, framing: Framing) -> Map:
-    return turned(values, tilt(framing).T, values.shape) if framing.is_tilted else values
+def level_map(values: Num[np.ndarray, "h w *c"], framing: Framing) -> Num[np.ndarray, "h w *c"]:
+    return turned(values, tilt(framing).T) if framing.is_tilted else values
 
 
 def level_points(points: Points, framing: Framing) -> Points:
@@ -126,5 +126,5 @@ def level_points(points: Points, framing: Framing) -> Points:
 
 def to_own_sphere(level: Map, framing: Framing) -> Map:
     """Turns a level map back to lie over its picture, and clears what that does not cover."""
-    values = turned(level, tilt(framing), level.shape) if framing.is_tilted else level
+    values = turned(level, tilt(framing)) if framing.is_tilted else level
     return values * coverage(framing, values.shape) if framing.is_partial else values

@@ -8,9 +8,7 @@ from sal360_jax.geometry import sphere
 _PIXELS_AT_ONCE = 2**16  # Memory then does not grow with the result.
 
 
-def turned(
-    values: Num[np.ndarray, "a b *c"], rotation: Float[np.ndarray, "3 3"], shape: tuple[int, int]
-) -> Float[np.ndarray, "h w *c"]:
+def turned(values: Num[np.ndarray, "h w *c"], rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "h w *c"]:
     """The panorama that shows in each direction d what `values` shows at rotation · d. Bilinear."""
     height, width = values.shape[:2]
     # A border of one pixel: past a pole lies the same row, half a turn away.
@@ -18,10 +16,10 @@ def turned(
     bordered = np.concatenate([above, values, below])
     bordered = np.concatenate([bordered[:, -1:], bordered, bordered[:, :1]], axis=1).reshape(-1, *values.shape[2:])
 
-    result = np.empty((*shape, *values.shape[2:]), np.float32)
-    across, down = (sphere.pixel_centres(size).astype(np.float32) for size in shape[::-1])
-    step = max(_PIXELS_AT_ONCE // shape[1], 1)
-    for start in range(0, shape[0], step):
+    result = np.empty(values.shape, np.float32)
+    across, down = (sphere.pixel_centres(size).astype(np.float32) for size in (width, height))
+    step = max(_PIXELS_AT_ONCE // width, 1)
+    for start in range(0, height, step):
         rays = sphere.panorama_directions(np.stack(np.meshgrid(across, down[start : start + step]), axis=-1))
         points = sphere.panorama_points(rays @ rotation.T.astype(np.float32))
         (x, column), (y, row) = np.modf(points[..., 0] * width + 0.5), np.modf(points[..., 1] * height + 0.5)

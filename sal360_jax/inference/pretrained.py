@@ -1,6 +1,5 @@
 """A backbone's first weights: those that its authors published, or a file of the user's."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import safetensors.numpy
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.files import cache_directory
+from sal360_jax.data_pipeline.files import cache_directory, file_sha256
 from sal360_jax.models.architectures import Architecture
 
 SCOPE = "encoder.backbone."  # Where a backbone's variables lie in a model's.
@@ -56,8 +55,7 @@ def fetch(published: registry.Published) -> Path:
 
 
 def _is_intact(path: Path, published: registry.Published) -> bool:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == published.sha256
+    return file_sha256(path) == published.sha256
 
 
 def read_backbone(architecture: Architecture, path: Path) -> dict[str, np.ndarray]:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sal360_jax import registry
-from sal360_jax.geometry.sphere import pixel_centres, pixel_points
+from sal360_jax.geometry.density import centre_bias
+from sal360_jax.geometry.sphere import pixel_centres
 from sal360_jax.models.architectures import PATCH, Dino360Architecture, Scale
 from sal360_jax.models.backbones.vit import ViT
+from sal360_jax.models.layers import for_backbone
 from sal360_jax.ops.plain_convolution import Features
 from sal360_jax.ops.pooling import spatial_max
 from sal360_jax.ops.resampling import upsample
@@ -29,8 +30,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, images: Features) -> Features:
-        backbone = registry.backbone(self.architecture.backbone)
-        images = ((images - np.array(backbone.mean, "f")) / np.array(backbone.deviation, "f")).astype(images.dtype)
+        images = for_backbone(self.architecture.backbone, images)
         levels = ViT(self.architecture, name="backbone")(images)
         normalised = [jax.nn.standardize(x.astype(jnp.float32)) for x in levels]
         return jnp.concatenate(normalised, axis=-1).astype(images.dtype)
@@ -86,8 +86,10 @@ class Dino360(nn.Module):
     def photo_logits(self, features: Features) -> Logits:
         """People look at the middle of any photograph. That is added here, so that the read-out need not learn it."""
         logits = self.readout(features)
-        distance = np.square(pixel_points(*logits.shape[1:]) - 0.5).sum(axis=-1)
-        return logits + np.log(0.25 + np.exp(-distance / (2 * 0.22**2))).astype(np.float32)
+        return logits + np.log(centre_bias(*logits.shape[1:])).astype(np.float32)
+
+    def photo_maps(self, photos: Features) -> Float[Array, "b rows columns"]:
+        return jax.nn.softmax(self.photo_logits(self.photo_features(photos)), axis=(1, 2))
 
 
 def cut_windows(panoramas: Float[Array, "b h w 3"], scale: Scale) -> Features:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from sal360_jax import registry
 from sal360_jax.geometry.sphere import equator_prior
 from sal360_jax.ops import dispatch
 from sal360_jax.ops.convolution import Features, conv, conv_joined, kernel_form, prepare_kernel, use_prepared
@@ -109,6 +110,12 @@ def _moved(running_mean: Array, running_var: Array, mean: Array, var: Array, cou
     mean, var = mean[0, 0], var[0, 0] * count / max(count - 1, 1)
     share = 1 - NORM_MOMENTUM
     return running_mean + share * (mean - running_mean), running_var + share * (var - running_var)
+
+
+def for_backbone(name: str, images: Features) -> Features:
+    """From RGB of 0 to 1 to the scale that this backbone reads."""
+    backbone = registry.backbone(name)
+    return ((images - np.array(backbone.mean, "f")) / np.array(backbone.deviation, "f")).astype(images.dtype)
 
 
 def latitude_weights(height: int, equator_bias: float) -> Float[np.ndarray, "height 1"]:

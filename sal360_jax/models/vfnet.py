@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sal360_jax import registry
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, latitude_weights
+from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, for_backbone, latitude_weights
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.ops import dispatch
 from sal360_jax.ops.plain_convolution import Features
@@ -116,8 +115,7 @@ class VFNet(nn.Module):
         self, images: Float[Array, "b h w 3"], mode: Mode, *, freeze_backbone: bool = False
     ) -> tuple[Saliency, list[Features]]:
         wrapped = dataclasses.replace(mode, wrap=self.architecture.wrap)
-        backbone = registry.backbone(self.architecture.backbone)
-        images = ((images - np.array(backbone.mean, "f")) / np.array(backbone.deviation, "f")).astype(images.dtype)
+        images = for_backbone(self.architecture.backbone, images)
         faces = jax.lax.collapse(e2c(images, images.shape[1] // 2), 0, 2)
         encode = FeatureEncoding(self.architecture, name="encoder")
         panorama_levels = encode(images, wrapped, freeze_backbone=freeze_backbone)

@@ -59,7 +59,7 @@ class Dino360Recipe(BackboneRecipe):
         self.optimizer = Optimizer("readout", config.optimizer, lambda name: pretrained.SCOPE not in name)
 
     def initial_state(self, key: PRNGKeyArray) -> State:
-        weights = named("model", self.model.init(key, jnp.zeros((1, PATCH, PATCH, 3)), method=_photo_logits))
+        weights = named("model", self.model.init(key, jnp.zeros((1, PATCH, PATCH, 3)), method="photo_maps"))
         return State(weights, self.optimizer.init(weights))
 
     def phases(self) -> list[Phase]:
@@ -143,10 +143,6 @@ class Dino360Recipe(BackboneRecipe):
         kept = jax.vmap(lambda record: jax.random.bernoulli(record_key(record), keep, (1, tokens.shape[-1])))(records)
         parts = jnp.split(tokens * (kept / keep).astype(self.dtype), np.cumsum([*map(math.prod, grids)])[:-1], axis=1)
         return [x.reshape(-1, *grid[1:], x.shape[-1]) for x, grid in zip(parts, grids, strict=True)]
-
-
-def _photo_logits(model: Dino360, photos: Features) -> Array:
-    return model.photo_logits(model.photo_features(photos))
 
 
 def _labels(records: Record, shape: tuple[int, ...], *, wrap: bool) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from sal360_jax.geometry.sphere import pixel_points
+from sal360_jax.geometry.density import centre_bias
 from sal360_jax.training.recipe import Record
 
 PHOTOS = 8  # Two rows of four.
@@ -35,7 +35,7 @@ def photo_wall(key: PRNGKeyArray, photos: Record, height: int, *, zoom: tuple[fl
     """
     rows, columns = photos["density"].shape[1:]
     size = height // 2
-    density = photos["density"] / _centre_bias(rows, columns)
+    density = photos["density"] / centre_bias(rows, columns)
     density /= density.mean(axis=(1, 2), keepdims=True)
     layers = jnp.concatenate([photos["image"] / 255, density[..., None]], axis=-1)
     layers = jnp.pad(layers, [(0, 0), (rows // 2,) * 2, (columns // 2,) * 2, (0, 0)], mode="symmetric")
@@ -60,8 +60,3 @@ def _places(size: int, slides: Int[Array, "4"], turn: Int[Array, ""]) -> Int[Arr
     rows = ((row * size + slides[column])[:, None] + np.arange(size)) % (2 * size)
     columns = ((column * size + turn)[:, None] + np.arange(size)) % (4 * size)
     return rows[:, :, None] * 4 * size + columns[:, None, :]
-
-
-def _centre_bias(rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
-    """The part of the pull to a photograph's centre that its content does not explain."""
-    return 0.25 + np.exp(-np.square((pixel_points(rows, columns) - 0.5) / 0.22).sum(axis=-1) / 2)

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -24,8 +23,7 @@ def _maps(architecture: Dino360Architecture, dtype: DTypeLike, variables: Any, p
 
 
 def _photo_maps(architecture: Dino360Architecture, dtype: DTypeLike, variables: Any, pixels: Levels) -> Array:
-    features = apply_module(Dino360(architecture), variables, (pixels / 255).astype(dtype), method="photo_features")
-    return jax.nn.softmax(apply_module(Dino360(architecture), variables, features, method="photo_logits"), axis=(1, 2))
+    return apply_module(Dino360(architecture), variables, (pixels / 255).astype(dtype), method="photo_maps")
 
 
 _compiled_maps, _compiled_photo_maps = (dispatch.jit(each, static_argnums=(0, 1)) for each in (_maps, _photo_maps))
