@@ -15,7 +15,9 @@ from sal360_jax.geometry.density import sphere_density
 from sal360_jax.geometry.sphere import degrees_to_points
 from sal360_jax.inference.backends.mrgan360 import MRGANPredictor
 from sal360_jax.inference.backends.vfnet import VFNetPredictor
+from sal360_jax.inference.loading import make_predictor
 from sal360_jax.inference.model_file import SavedModel
+from sal360_jax.ops import dispatch
 from sal360_jax.training import devices
 from sal360_jax.training.config import load_config
 from sal360_jax.training.first_state import first_state
@@ -27,7 +29,7 @@ FIXATIONS = np.random.default_rng(0).laplace(0, (60, 18), (2000, 2)).clip((-180,
 
 def _recipe(network: str) -> Recipe:
     kind = registry.resolve(registry.network(network).recipe)
-    return kind(load_config(network, {"backbone": ""} if network == "vfnet" else {}), kind.scene_roles)
+    return kind(load_config(network, {} if network == "mrgan360" else {"backbone": ""}), kind.scene_roles)
 
 
 def _model(network: str) -> SavedModel:
@@ -94,6 +96,11 @@ class Cases:
     def dense_projection(self) -> Call:
         predictor, panorama = MRGANPredictor(_model("mrgan360"), views=18), pixels(1, 512, 1024, 3)
         return lambda: predictor.run(panorama)
+
+    def dino_forward(self) -> Call:
+        apply, variables = make_predictor(_model("dino360")).pure()
+        network, images = dispatch.jit(apply), jnp.asarray(pixels(1, 560, 1120, 3) / np.float32(255))
+        return lambda: network(variables, images).block_until_ready()
 
     def training_run(self) -> Call:
         self.uses_device = False

@@ -1,9 +1,10 @@
-"""PyTorch's side of every row, in four forms.
+"""PyTorch's side of every row, in these forms.
 
-eager     float32, as most researchers run it
-tuned     channels-last, BatchNorm folded at inference, and bfloat16 on a GPU
-graphed   tuned, replayed as a CUDA graph
-compiled  tuned, under torch.compile, with frozen weights at inference, and replayed as a CUDA graph on a GPU
+eager         float32, as most researchers run it
+tuned         channels-last, BatchNorm folded at inference, and bfloat16 on a GPU
+transformers  tuned, with that library's DINOv2 in place of the twin's
+graphed       tuned, replayed as a CUDA graph
+compiled      tuned, under torch.compile, with frozen weights at inference, and replayed as a CUDA graph on a GPU
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 
 from benchmarks.inputs import command
 from benchmarks.rows import Call
+from sal360_jax.torch_reference.dino360 import PATCH, Dino360
 from sal360_jax.torch_reference.mrgan360 import Discriminator, Generator, dense_projection
 from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
 from sal360_jax.torch_reference.steps import Labelled, MRGANTrainer, VFNetTrainer
@@ -88,6 +90,21 @@ def _as_cuda_graph(launch: Call) -> Call:
     return graph.replay
 
 
+class _TransformersViT(nn.Module):
+    def __init__(self) -> None:
+        import transformers  # Slow to import.
+
+        super().__init__()
+        config = transformers.Dinov2WithRegistersConfig(
+            hidden_size=384, num_attention_heads=6, patch_size=PATCH, image_size=518
+        )
+        self.model = transformers.Dinov2WithRegistersModel(config)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        levels = self.model(images, output_hidden_states=True).hidden_states[3::3]
+        return [x[:, 5:].mT.unflatten(2, (images.shape[2] // PATCH, -1)) for x in levels]
+
+
 @dataclasses.dataclass
 class Cases(Form):
     inputs: Path
@@ -136,6 +153,12 @@ class Cases(Form):
             return torch.cat([network(self.place(part)) for part in parts], dim=1)
 
         return self.timed(lambda: dense_projection(generator, panorama, (192, 256), [(0, 0), (30, 30), (60, 60)]))
+
+    def dino_forward(self) -> Call:
+        network = Dino360()
+        if self.form == "transformers":
+            network.encoder.backbone = _TransformersViT()  # type: ignore[assignment]
+        return self._forward(network, self._images(1, 560, 1120))
 
     def training_run(self) -> Call:
         return command("-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}")

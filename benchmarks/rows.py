@@ -49,6 +49,9 @@ ROWS = {
     "mrgan_forward_1": Row("MRGAN360 forward, 1 view", "mrgan_forward", (1,)),
     "mrgan_forward_18": Row("MRGAN360 forward, 18 views", "mrgan_forward", (18,)),
     "dense_projection": Row("MRGAN360 dense projection, 18 views", "dense_projection"),
+    "dino_forward": Row(
+        "Dino360 forward, 1 image", "dino_forward", forms=("eager", "transformers", "tuned", "graphed", "compiled")
+    ),
     "training_run": Row(
         f"VFNet run of {run_steps()} steps from files, whole command",
         "training_run",

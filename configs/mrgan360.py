@@ -35,6 +35,15 @@ VARIANTS = {
         "optimizer.poly_power": 0.9,
         "optimizer.clip_norm": 5.0,
     },
+    # The rate times the steps is about that of the paper's 100 passes, over 15 panoramas.
+    "short": {
+        "init_from": "mrgan360",
+        "steps": 300,
+        "log_every": 25,
+        "checkpoint_every": 5,
+        "test_views": 54,
+        "optimizer.learning_rate": 2e-4,
+    },
     "shipped": {"steps": 12000, "validate_every": 2000, "model.equator_bias": 20.0},
     "no_discriminator": {"adversarial": False},
     "rnn": {"model.cell": "rnn"},

@@ -44,6 +44,8 @@ VARIANTS = {
         "optimizer.learning_rate": 5e-3,
         "optimizer.warmup_steps": 10,
     },
+    # About the paper's 40 passes, over 61 unlabelled panoramas. Turning them makes up for having few with labels.
+    "short": {"steps": 700, "checkpoint_every": 25, "augment.yaw": True},
     "shipped": {
         **_FROZEN_ADAMW,
         "steps": 2000,

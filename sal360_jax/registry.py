@@ -22,8 +22,8 @@ class Network:
     recipe: Part  # Of `Recipe`.
     twin: Part = None  # The PyTorch module, if there is one.
     load_options: tuple[str, ...] = ()  # Which of `views` and `stages` it has.
-    ablations: tuple[str, ...] = ()  # The variants of its config that `reproduce` trains.
-    protocols: tuple[str, ...] = ()  # What `reproduce` scores by, besides each dataset's own protocol.
+    ablations: tuple[str, ...] = ()  # The variants of its config that `reproduce` trains, unless told.
+    protocols: tuple[str, ...] = ()  # What `reproduce` scores the paper's datasets by, besides their own protocol.
 
 
 @dataclasses.dataclass(frozen=True)

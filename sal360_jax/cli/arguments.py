@@ -199,7 +199,15 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", required=True, metavar="FILE[:VARIANT]", help="configs/vfnet.py or configs/mrgan360.py"
     )
-    parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets a work directory for each row")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets a work directory for each run")
+    parser.add_argument(
+        "--ablations",
+        type=lambda text: text.replace(",", " ").split(),
+        action=_Once,
+        metavar="VARIANT,VARIANT",
+        help="the config's variants to compare it with; default: all of the paper's",
+    )
+    parser.add_argument("--seeds", type=_count, default=1, metavar="N", help="how often to train each; default: 1")
 
 
 def _convert(parser: argparse.ArgumentParser) -> None:

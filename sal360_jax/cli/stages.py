@@ -5,7 +5,7 @@ import argparse
 from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.layouts import open_dataset
 from sal360_jax.data_pipeline.outputs import Outputs
-from sal360_jax.evaluation.evaluator import choose_protocol
+from sal360_jax.evaluation.evaluator import choose_protocol, mean_scores
 from sal360_jax.evaluation.stages import score_stages
 from sal360_jax.evaluation.tables import format_table, plain_rows
 from sal360_jax.inference.loading import load
@@ -22,8 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not isinstance(predictor, StagedPredictor):
         raise InputError(f"{arguments.model}: only MRGAN360 models have stages")
     protocol = choose_protocol(dataset, arguments.protocol)
-    means, picture = score_stages(predictor, dataset, [protocol])
+    scores, picture = score_stages(predictor, dataset, [protocol])
     outputs.write(arguments.out, encode_picture(picture, "PNG"))
-    print(
-        f"{dataset}, {len(dataset.samples)} images, protocol {protocol}\n\n{format_table(plain_rows(means[protocol]))}"
-    )
+    means = {stage: mean_scores(images) for stage, images in scores[protocol].items()}
+    print(f"{dataset}, {len(dataset.samples)} images, protocol {protocol}\n\n{format_table(plain_rows(means))}")

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 AnyArray: TypeAlias = Any  # NumPy's or JAX's.
+PRIOR_WIDTH = 20.0  # Of the equator prior, in degrees.
 
 
 def pixel_centres(count: int) -> Float[np.ndarray, "count"]:
@@ -22,7 +23,7 @@ def latitudes(height: int) -> Float[np.ndarray, "height"]:
     return (0.5 - pixel_centres(height)) * np.pi
 
 
-def equator_prior(height: int, scale: float = 20.0) -> Float[np.ndarray, "height 1"]:
+def equator_prior(height: int, scale: float = PRIOR_WIDTH) -> Float[np.ndarray, "height 1"]:
     """exp(−|latitude| / scale), with the scale in degrees."""
     return np.exp(-np.abs(np.degrees(latitudes(height))) / scale)[:, None]
 

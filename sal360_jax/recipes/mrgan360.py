@@ -129,4 +129,5 @@ class MRGANRecipe(Recipe):
         deception = global_mean(objectives.generator_loss(fooled))
         judgement = global_mean(objectives.discriminator_loss(real, fake))
         metrics = {"content": content, "adversarial": deception, "loss": content + deception}
-        return content + deception + judgement, metrics | {"discriminator": judgement}
+        accuracy = global_mean(((real > 0) + (fake < 0).mean(axis=0)) / 2)  # Guessing gives a half.
+        return content + deception + judgement, metrics | {"discriminator": judgement, "accuracy": accuracy}

@@ -107,8 +107,8 @@ class Dino360(nn.Module):
         stand_in = (logits[0] + logits[0].mean((1, 2), keepdim=True)) / 2
         for own, (width, _, rows) in zip(logits[1:], self.scales[1:], strict=True):
             parts.append(torch.lerp(stand_in, own, ((rows - offsets * width) / (4 * PATCH)).clamp(0, 1)))
-        shares = images.new_tensor([width for width, _, _ in self.scales]).sqrt()
-        total = torch.stack(parts, dim=3) @ (shares / shares.sum())
+        shares = [math.sqrt(width) for width, _, _ in self.scales]
+        total = torch.stack([share / sum(shares) * part for share, part in zip(shares, parts, strict=True)]).sum(0)
         saliency = (total - total.amax((1, 2), keepdim=True)).exp()
         size = images.shape[2:]
         saliency = calibrate(saliency, size, **self.calibration) if self.calibration else _resize(saliency, size)

@@ -1,5 +1,6 @@
 """Several runs as one experiment, which resumes where it stopped."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +18,13 @@ class Run(NamedTuple):
 
 
 def train_all(
-    runs: Mapping[str, Run], out: Path, catching_signals: SignalCatcher, *, overwrite: bool = False
-) -> dict[str, Path]:
-    """Gives each distinct run's work directory. All are checked before any starts. No test set is scored."""
-    plans, settings = {}, dict[str, dict[str, Any]]()
+    runs: Mapping[str, Run], out: Path, catching_signals: SignalCatcher, *, seeds: int = 1, overwrite: bool = False
+) -> dict[str, list[Path]]:
+    """Gives each distinct run's work directories, one for each seed. All runs are checked before any starts.
+
+    The seeds count up from each config's own. No test set is scored.
+    """
+    first_seeds, settings = {}, dict[str, dict[str, Any]]()
     for name, run in runs.items():
         plan = plan_run(load_config(*run), run.spec, run.overrides)
         idle, given = plan.recipe.idle_settings(), flatten(as_record(plan.recipe.config.to_dict()))
@@ -28,8 +32,11 @@ def train_all(
         if twin := next((other for other, theirs in settings.items() if theirs == own), None):
             remark(f"{name} is left out: with this data and these settings it is the same run as {twin}.")
         else:
-            plans[name], settings[name] = plan, own
-    workdirs = {name: out / name.lower() for name in plans}
-    for name, plan in plans.items():
-        run_training(plan, str(workdirs[name]), catching_signals, overwrite=overwrite, score_tests=False)
+            first_seeds[name], settings[name] = plan.recipe.config.seed, own
+    workdirs: dict[str, list[Path]] = {name: [] for name in first_seeds}
+    for number, (name, first) in itertools.product(range(seeds), first_seeds.items()):
+        spec, overrides = runs[name].spec, {**runs[name].overrides, "seed": str(first + number)}
+        workdirs[name].append(out / (name.lower() + f"-seed{first + number}" * (number > 0)))
+        plan = plan_run(load_config(spec, overrides), spec, overrides)
+        run_training(plan, str(workdirs[name][-1]), catching_signals, overwrite=overwrite, score_tests=False)
     return workdirs
