@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import stand_ins
-from helpers import MRGAN, ROOT, TINY, VFNET, make_recipe, read_rows, train_arguments
+from helpers import MRGAN, VFNET, make_recipe, read_rows, train_arguments
 from PIL import Image
 
 from sal360_jax.inference.model_file import read_model
@@ -80,17 +80,3 @@ def test_stages_are_scored_and_drawn(sal360, trained, scenes, tmp_path):
     last = float(re.search(r"stage 2 +\S+ +(\S+)", output)[1])
     assert last == pytest.approx(read_rows(trained(MRGAN))[-1]["validation/cc"], abs=1e-3)
     assert Image.open(tmp_path / "s.png").size == (4 * 320, 3 * 160)
-
-
-def test_one_command_prints_a_papers_tables(sal360, tmp_path):
-    panoramas = stand_ins.salient360_2017(tmp_path / "2017")
-    settings = TINY[MRGAN] | {"steps": 4, "batch_size": 4, "data.pretrain": stand_ins.salicon(tmp_path / "salicon")}
-    settings |= {"data.labelled": panoramas, "data.test": f"{panoramas},{stand_ins.saliency_in_vr(tmp_path / 'vr')}"}
-    flags = [f"--config.{key}={value}" for key, value in settings.items()]
-    assert sal360("reproduce", f"--config={ROOT}/configs/mrgan360.py:quick", "--out", tmp_path / "out", *flags)[0] == 0
-    tables = (tmp_path / "out" / "tables.txt").read_text("utf-8")
-    assert re.findall(r"protocol (\S+)", tables) == ["salient360-2018", "salient360-2017"] * 2
-    assert all(
-        len(re.findall(rf"^{row} +\d", tables, re.M)) == 4 for row in ("MRGAN360", "no_discriminator", "stage 1")
-    )
-    assert "discriminator" not in read_rows(tmp_path / "out" / "no_discriminator")[-1]

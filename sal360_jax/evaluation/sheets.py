@@ -1,4 +1,4 @@
-"""One model's scores on each picture of a test set. They are kept, so that a stopped experiment scores nothing twice."""
+"""One model's scores on each picture of a test set. They are kept, so that an experiment can resume."""
 
 import dataclasses
 import hashlib
