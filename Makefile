@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 TORCH_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: setup demo test test-slow lint benchmark
+.PHONY: setup demo test test-slow lint graphs benchmark
 
 setup: .venv/.development
 
@@ -37,6 +37,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+graphs: setup
+	$(BIN)/python -m sal360_jax.inference.backends.export
 
 benchmark: setup
 	$(BIN)/python -m benchmarks.run

@@ -1,10 +1,13 @@
 """Work done ahead of its consumer."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from sal360_jax.data_pipeline.errors import require
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,3 +24,17 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def require_own_process() -> None:
+    """A runtime's threads do not survive a fork, so a forked child would wait for them for ever."""
+    require(
+        os.getpid() == _first_process(),
+        "a forked process cannot predict once its parent has loaded a model; "
+        'start workers with multiprocessing.get_context("spawn"), or use predict_many',
+    )

@@ -4,6 +4,7 @@ A part is an object, or a "module:name" that is imported on first use, so that l
 """
 
 import dataclasses
+import math
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -24,6 +25,7 @@ class Network:
     load_options: tuple[str, ...] = ()  # Which of `views` and `stages` it has.
     ablations: tuple[str, ...] = ()  # The variants of its config that `reproduce` trains, unless told.
     protocols: tuple[str, ...] = ()  # What `reproduce` scores the paper's datasets by, besides their own protocol.
+    compiles_after: float = math.inf  # For more panoramas than this, JAX is quicker on a CPU than ONNX Runtime.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,7 @@ NETWORKS = {
         recipe="sal360_jax.recipes.vfnet:VFNetRecipe",
         twin="sal360_jax.torch_reference.vfnet:VFNet",
         ablations=("ac", "mc", "no_dropview", "no_multilevel", "no_bootstrap", "no_unlabelled"),
+        compiles_after=32,
     ),
     "mrgan360": Network(
         "MRGAN360",

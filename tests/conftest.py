@@ -10,6 +10,7 @@ from sal360_jax.cli.main import main
 # Set before JAX is imported, and inherited by subprocesses. Without these variables no cluster is looked for.
 os.environ["JAX_PLATFORMS"] = os.environ.get("SAL360_TEST_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "xla"))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 for name in (
     "OMPI_COMM_WORLD_SIZE",

@@ -143,7 +143,7 @@ def test_slips_on_the_command_line(sal360, capsys, arguments, message):
 
 
 def test_export_refuses_a_name_that_promises_another_format(sal360):
-    assert "must end in .jax" in sal360("export", SAVED[MRGAN], "--out=model.onnx")[2]
+    assert "must end in .onnx or .jax" in sal360("export", SAVED[MRGAN], "--out=model.pt")[2]
 
 
 def test_a_tilde_is_the_home_folder(sal360, tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         ("reproduce", _reproduce, "train a paper's model and its ablations, and print its tables"),
         ("convert", _convert, "move a model between JAX and PyTorch"),
         ("compare", _compare, "print the differences between JAX and PyTorch, layer by layer"),
-        ("export", _export, "save a model as a serialized jax.export function"),
+        ("export", _export, "save a model as a file that runs without this package"),
         ("scenes", _scenes, "write held-out rendered scenes with simulated gaze"),
     ]:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -224,7 +224,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="M", help="a shipped model's name, a work directory or a .safetensors file")
-    parser.add_argument("--out", type=_path, required=True, metavar="FILE.jax")
+    parser.add_argument("--out", type=_path, required=True, metavar="FILE.onnx|FILE.jax")
     _add_model_options(parser)
 
 

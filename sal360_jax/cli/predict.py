@@ -22,6 +22,7 @@ from sal360_jax.data_pipeline.pictures import OTHER_PICTURE_SUFFIXES, PICTURE_SU
 from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.geometry import sphere
 from sal360_jax.geometry.panoramas import Panorama, level_map, read_own_sphere, read_panorama, tilt
+from sal360_jax.geometry.remap import view_of
 from sal360_jax.inference.loading import load
 from sal360_jax.inference.map_files import Pixels, encode_map, encode_picture, overlay
 from sal360_jax.inference.predictor import Map, Predictor
@@ -46,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not jobs:
         return 1
     predictor = load(arguments.model, views=arguments.views, stages=arguments.stages)
+    predictor.expect(len(jobs))
     arguments.out.mkdir(parents=True, exist_ok=True)
     outcomes = map_ahead(
         functools.partial(_write, predictor, arguments, outputs), _predictions(predictor, jobs, arguments.projection)
@@ -115,12 +117,10 @@ def _write(
 
 def _viewport_files(job: Job, pixels: Pixels, saliency: Map, framing: Framing, count: int) -> dict[str, bytes]:
     """The views are upright in the world, and are listed by their centres on the picture."""
-    from sal360_jax.geometry.views import perspective_view  # Nothing else here needs JAX.
-
     files, entries = {}, []
     for rank, view in enumerate(best_viewports(level_map(saliency, framing), count), 1):
         turn = tilt(framing).T @ sphere.rotation(view.yaw, view.pitch)
-        thumbnail = np.asarray(perspective_view(pixels, turn, _THUMBNAIL_SHAPE, fov=FIELD_OF_VIEW))
+        thumbnail = view_of(pixels, turn, _THUMBNAIL_SHAPE, FIELD_OF_VIEW)
         files[f".view{rank}.jpg"] = encode_picture(thumbnail.round().astype(np.uint8), "JPEG", quality=90)
         entries.append(view._asdict() | {"thumbnail": job.output(f".view{rank}.jpg").name})
         if framing.is_tilted:

@@ -9,9 +9,9 @@ from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import counted
 from sal360_jax.evaluation import published
 from sal360_jax.evaluation.evaluator import Scores, mean_scores
-from sal360_jax.evaluation.statistics import paired_difference
 from sal360_jax.evaluation.sheets import FINAL, Sheet
 from sal360_jax.evaluation.stages import WITH_PRIOR
+from sal360_jax.evaluation.statistics import paired_difference
 from sal360_jax.evaluation.tables import ABSENT, HEADINGS, Cells, format_table, plain_rows
 
 PRIOR = "equator prior"

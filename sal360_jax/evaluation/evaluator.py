@@ -66,6 +66,7 @@ def choose_protocol(dataset: Dataset, protocol: str | None = None) -> str:
 def model_cases(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample], protocol: str) -> Iterator[Case]:
     if dataset.is_flat:
         return cases(dataset, samples, protocol, (predictor.predict_flat(sample.image) for sample in samples))
+    predictor.expect(len(samples))
     panoramas = map_ahead(lambda sample: read_sample(sample, predictor.height), samples)
     raw = cases(dataset, samples, protocol, (saliency for _, saliency in predictor.run_many(panoramas)))
     return (case.finished(predictor, case.prediction) for case in raw)

@@ -50,8 +50,13 @@ def points_in_view(points: Float[Array, "n 2"], rotation: Float[Array, "3 3"]) -
 
 
 def brightest_side(panorama: Float[Array, "h w c"]) -> Int[Array, ""]:
-    """The column at the circular mean of brightness, which turns with the panorama."""
+    """The column at the circular mean of brightness, which turns with the panorama. Levels are whole numbers.
+
+    Rounding errors must not decide it, or runtimes would disagree: an even picture gives 0, and a tie goes right.
+    """
     width = panorama.shape[1]
-    brightness = panorama.reshape(len(panorama), -1).mean(axis=0).reshape(width, -1).mean(axis=1)
-    resultant = ((brightness - brightness.mean()) * np.exp(2j * np.pi * np.arange(width) / width)).sum()
-    return jnp.round(jnp.angle(resultant) * width / (2 * np.pi)).astype(int)
+    sums = panorama.reshape(len(panorama), -1).sum(axis=0, dtype=jnp.float32).reshape(width, -1).sum(axis=1)
+    angles, brightness = 2 * np.pi * np.arange(width) / width, sums - sums.min()
+    y, x = (brightness * np.sin(angles)).sum(), (brightness * np.cos(angles)).sum()
+    column = jnp.floor(jnp.arctan2(y, x) * width / (2 * np.pi) + 0.51)
+    return jnp.where(abs(x) + abs(y) > 1e-4 * brightness.sum(), column, 0).astype(int)

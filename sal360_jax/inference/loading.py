@@ -1,11 +1,13 @@
 """From a model's name to its predictor."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
 from sal360_jax import checks, registry
 from sal360_jax.data_pipeline.errors import require
+from sal360_jax.inference.backends.onnx_backend import OnnxPredictor, is_jax_wanted, shipped_graph
 from sal360_jax.inference.model_file import SavedModel, read_model
 from sal360_jax.inference.predictor import EquatorPrior, Predictor
 
@@ -36,5 +38,11 @@ def load(
 
 
 def make_predictor(model: SavedModel, *, views: int | None = None, precision: str = "auto") -> Predictor:
+    make_flax = functools.partial(flax_predictor, model, views=views, precision=precision)
+    graph = None if precision == "bfloat16" or is_jax_wanted() else shipped_graph(model)
+    return OnnxPredictor(model, graph, make_flax) if graph else make_flax()
+
+
+def flax_predictor(model: SavedModel, *, views: int | None = None, precision: str = "auto") -> Any:
     kind = registry.resolve(registry.network(model.architecture.network).predictor)
     return kind(model, precision) if views is None else kind(model, precision, views)

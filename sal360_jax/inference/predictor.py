@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -53,6 +54,9 @@ class Predictor(abc.ABC):
     def predict_flat(self, picture: Picture) -> Map:
         """The map of an ordinary photograph, at the network's own size. It spans the whole picture."""
 
+    def expect(self, count: int) -> None:  # noqa: B027
+        """Says how many panoramas are to come, which may decide how they are run."""
+
     def predict(self, picture: Picture, *, size: Size = DEFAULT_SIZE, projection: str = "auto") -> Map:
         """`picture` is a path, a PIL image or a uint8 array."""
         shape, panorama = checks.map_shape(size), read_panorama(picture, self.height, projection)
@@ -63,6 +67,7 @@ class Predictor(abc.ABC):
     ) -> Iterator[Map]:
         """The maps in order, lazily. The next pictures are decoded while the network runs."""
         shape, copies = checks.map_shape(size), checks.pictures(pictures)
+        self.expect(operator.length_hint(pictures))
         panoramas = map_ahead(lambda picture: read_panorama(picture, self.height, projection), copies)
         return (self.finish(raw, panorama.framing, shape) for panorama, raw in self.run_many(panoramas))
 

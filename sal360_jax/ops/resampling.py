@@ -49,12 +49,15 @@ def sample(pictures: Pictures, *grids: Grid) -> Float[Array, "... c"]:
 def _interpolate(pictures: Pictures, grids: Sequence[Grid]) -> Float[Array, "... c"]:
     """The plain form of `sample`."""
     values = jnp.asarray(pictures, None if jnp.issubdtype(pictures.dtype, jnp.floating) else jnp.float32)
-    for grid in grids:
-        order = int(jnp.issubdtype(grid[0].dtype, jnp.floating))  # Whole indices need no interpolation.
-        read = jax.vmap(functools.partial(map_coordinates, coordinates=grid, order=order, mode="nearest"), -1, -1)
-        each = jax.vmap(read)(values.reshape(-1, *values.shape[-3:]))
-        values = each.reshape(*values.shape[:-3], *each.shape[1:])
-    return values
+    return functools.reduce(lambda values, grid: read_at(values, *grid), grids, values)
+
+
+@jax.jit  # An export finds it by its name.
+def read_at(values: Pictures, rows: Array, columns: Array) -> Float[Array, "... c"]:
+    order = int(jnp.issubdtype(rows.dtype, jnp.floating))  # Whole indices need no interpolation.
+    read = functools.partial(map_coordinates, coordinates=(rows, columns), order=order, mode="nearest")
+    each = jax.vmap(jax.vmap(read, -1, -1))(values.reshape(-1, *values.shape[-3:]))
+    return each.reshape(*values.shape[:-3], *each.shape[1:])
 
 
 def _resample(

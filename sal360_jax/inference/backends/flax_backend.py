@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +15,9 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Num, UInt8
 
 from sal360_jax import checks
-from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.pictures import Picture, read_picture
-from sal360_jax.data_pipeline.threads import map_ahead
+from sal360_jax.data_pipeline.threads import map_ahead, require_own_process
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.geometry.sphere import AnyArray
 from sal360_jax.inference.model_file import SavedModel
@@ -34,7 +33,7 @@ class FlaxPredictor(Predictor):
     """A subclass needs only `maps`, and may give `run` a faster way to the same result."""
 
     def __init__(self, model: SavedModel, precision: str = "auto") -> None:
-        _require_own_process()
+        require_own_process()
         self.architecture = model.architecture
         self.trained_on, self.seen_pictures = model.trained_on, model.seen_pictures
         self.calibration = model.calibration
@@ -60,7 +59,7 @@ class FlaxPredictor(Predictor):
 
     def running(self) -> Any:
         """The context in which to start work. It fixes the forms, so that `jit` follows SAL360_REFERENCE too."""
-        _require_own_process()
+        require_own_process()
         return dispatch.using(dispatch.current())
 
     def predict_flat(self, picture: Picture) -> Map:
@@ -116,17 +115,3 @@ def in_parts(network: Callable[[Any], Array], images: AnyArray, count: int) -> A
     size = math.ceil(len(images) / count)
     parts = np.split(np.asarray(images), range(size, len(images), size))
     return jnp.asarray(np.concatenate(list(map_ahead(run, parts))))
-
-
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
-def _require_own_process() -> None:
-    """JAX's threads do not survive a fork, so a forked child would wait for them for ever."""
-    require(
-        os.getpid() == _first_process(),
-        "a forked process cannot predict once its parent has loaded a model; "
-        'start workers with multiprocessing.get_context("spawn"), or use predict_many',
-    )

@@ -16,6 +16,17 @@ _EXTRA_TOKENS = 5  # The class token and four registers.
 _POSITIONS = 37  # On each side.
 
 
+# Jitted, so that an export finds them by name.
+@jax.jit
+def softmax_of_rows(x: Array) -> Array:
+    return nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
+
+
+@jax.jit
+def exact_gelu(x: Array) -> Array:
+    return nn.gelu(x, approximate=False)
+
+
 class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
@@ -23,12 +34,12 @@ class Block(nn.Module):
         heads = max(width // _HEAD_WIDTH, 1)
         inputs = nn.Dense(3 * width, dtype=x.dtype, name="qkv")(nn.LayerNorm(dtype=x.dtype, name="norm1")(x))
         query, key, value = inputs.reshape(batch, count, 3, heads, -1).transpose(2, 0, 3, 1, 4)
-        weights = nn.softmax((query * query.shape[-1] ** -0.5 @ key.mT).astype(jnp.float32)).astype(x.dtype)
+        weights = softmax_of_rows(query * query.shape[-1] ** -0.5 @ key.mT)
         attended = (weights @ value).swapaxes(1, 2).reshape(x.shape)
         x += self._gain("attention_gain", x) * nn.Dense(width, dtype=x.dtype, name="project")(attended)
 
         hidden = nn.Dense(4 * width, dtype=x.dtype, name="expand")(nn.LayerNorm(dtype=x.dtype, name="norm2")(x))
-        hidden = nn.gelu(hidden, approximate=False)
+        hidden = exact_gelu(hidden)
         return x + self._gain("mlp_gain", x) * nn.Dense(width, dtype=x.dtype, name="contract")(hidden)
 
     @nn.nowrap
