@@ -15,18 +15,19 @@ from benchmarks.rows import Call
 
 
 def write_inputs(folder: Path) -> None:
-    """Rendered scenes with maps, and an 8K JPEG with a photograph's grain under 40 names."""
+    """Rendered scenes with maps, and an 8K JPEG with a photograph's grain alone and under 40 names."""
     from sal360_jax.cli.main import main
     from sal360_jax.synthetic.scenes import write_scenes
 
     for part in ("train", "unlabelled"):
         write_scenes(folder / part, part, 16)
     main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
-    (folder / "8k").mkdir()
     large = np.asarray(Image.open(folder / "train/images/train_000.jpg").resize((8192, 4096)))
     Image.fromarray(np.minimum(large, 239) + pixels(4096, 8192, 1) // 16).save(folder / "8k.jpg", quality=90)
-    for number in range(40):
-        (folder / "8k" / f"{number}.jpg").hardlink_to(folder / "8k.jpg")
+    for name, count in [("one", 1), ("8k", 40)]:
+        (folder / name).mkdir()
+        for number in range(count):
+            (folder / name / f"{number}.jpg").hardlink_to(folder / "8k.jpg")
 
 
 def pixels(*shape: int) -> UInt8[np.ndarray, "..."]:

@@ -108,9 +108,9 @@ class Cases:
         length = [f"--config.steps={run_steps()}", f"--config.log_every={log_every()}"]
         return command("-m", "sal360_jax", "train", "--config=vfnet", "--workdir={out}", *length, *data)
 
-    def files_to_maps(self) -> Call:
+    def files_to_maps(self, model: str, folder: str) -> Call:
         self.uses_device = False
-        return command("-m", "sal360_jax", "predict", f"{self.inputs}/8k", "--model=vfnet", "--out={out}")
+        return command("-m", "sal360_jax", "predict", f"{self.inputs}/{folder}", f"--model={model}", "--out={out}")
 
     def e2c(self) -> Call:
         panorama = pixels(1024, 2048, 3)

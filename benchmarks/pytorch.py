@@ -163,5 +163,5 @@ class Cases(Form):
     def training_run(self) -> Call:
         return command("-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}")
 
-    def files_to_maps(self) -> Call:
-        return command("-m", "benchmarks.pytorch_scripts", "predict", self.form, f"{self.inputs}/8k", "{out}")
+    def files_to_maps(self, model: str, folder: str) -> Call:
+        return command("-m", "benchmarks.pytorch_scripts", model, self.form, f"{self.inputs}/{folder}", "{out}")

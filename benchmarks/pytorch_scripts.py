@@ -1,5 +1,6 @@
 """Whole programs in Pillow and PyTorch. Weights are random, so they do not even pay for loading any."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -11,25 +12,27 @@ from torch import Tensor
 
 from benchmarks.pytorch import DEVICE, Form
 from benchmarks.rows import log_every, run_steps
+from sal360_jax.torch_reference.dino360 import Dino360
 from sal360_jax.torch_reference.perturbations import AuxiliaryHeads
 from sal360_jax.torch_reference.steps import VFNetTrainer
 from sal360_jax.torch_reference.vfnet import VFNet
 
 
-def _read(path: Path, *, draft: bool = False) -> Tensor:
+def _read(path: Path, size: tuple[int, int] = (512, 256), *, draft: bool = False) -> Tensor:
     image = Image.open(path)
     if draft:
-        image.draft("RGB", (512, 256))
-    return torch.from_numpy(np.array(image.convert("RGB").resize((512, 256)))).permute(2, 0, 1) / 255
+        image.draft("RGB", size)
+    return torch.from_numpy(np.array(image.convert("RGB").resize(size))).permute(2, 0, 1) / 255
 
 
 @torch.no_grad()
-def predict(form: Form, folder: Path, out: Path) -> None:
+def predict(network: str, form: Form, folder: Path, out: Path) -> None:
     """The eager form is the plain script; the tuned one also decodes at reduced size."""
-    model = form.for_inference(VFNet(wrap=True, equator_bias=35))
+    module, size = (VFNet(wrap=True, equator_bias=35), (512, 256)) if network == "vfnet" else (Dino360(), (1120, 560))
+    model = form.for_inference(module)
     for path in sorted(folder.iterdir()):
         with form.autocast():
-            saliency = model(form.place(_read(path, draft=form.form != "eager")[None]))[0]
+            saliency = model(form.place(_read(path, size, draft=form.form != "eager")[None]))[0]
         saliency = F.interpolate(saliency[None], (512, 1024), mode="bilinear")[0, 0]
         levels = (saliency / saliency.max() * 65535).cpu().numpy().astype(np.uint16)
         Image.fromarray(levels).save(out / f"{path.stem}.png", compress_level=6 if form.form == "eager" else 1)
@@ -72,4 +75,4 @@ def train(form: Form, folder: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     program, name, source, target = sys.argv[1:]
-    (train if program == "train" else predict)(Form(name), Path(source), Path(target))
+    (train if program == "train" else functools.partial(predict, program))(Form(name), Path(source), Path(target))

@@ -40,6 +40,7 @@ class Row:
         return tuple(form for form in self.forms if gpu or form != "graphed")
 
 
+_SCRIPTS = ("eager", "tuned")
 ROWS = {
     "vfnet_step": Row("VFNet step, 4 + 4 images", "vfnet_step"),
     "vfnet_forward_1": Row("VFNet forward, 1 image", "vfnet_forward", (1,)),
@@ -57,7 +58,11 @@ ROWS = {
         "training_run",
         forms=("eager", "tuned", "graphed"),
     ),
-    "files_to_maps": Row("40 8K JPEGs to maps, whole command", "files_to_maps", forms=("eager", "tuned")),
+    "first_map": Row("One 8K JPEG to VFNet's map, whole command", "files_to_maps", ("vfnet", "one"), _SCRIPTS),
+    "first_default_map": Row(
+        "One 8K JPEG to Dino360's map, whole command", "files_to_maps", ("dino360", "one"), _SCRIPTS
+    ),
+    "files_to_maps": Row("40 8K JPEGs to VFNet's maps, whole command", "files_to_maps", ("vfnet", "8k"), _SCRIPTS),
     "e2c": Row("E2C, 2048×1024", "e2c", forms=("py360convert",)),
     "c2e": Row("C2E, 2048×1024", "c2e", forms=("py360convert",)),
     "evaluation": Row("All metrics, 2048×1024, 2,000 fixations", "evaluation", forms=()),
