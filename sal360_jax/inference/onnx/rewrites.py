@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -61,10 +60,10 @@ def _select(result: Result, which: Array, *cases: Array) -> Array:
     return chosen.astype(result.dtype)
 
 
-PRIMITIVES: dict[str, Callable[..., jax.Array]] = {
+PRIMITIVES: dict[str, Callable[..., Any]] = {
     "atan2": _atan2,
     "dynamic_slice": _dynamic_slice,
-    "erfc": lambda _, x: 1 - lax.erf(x),
+    "erfc": lambda _, x, **__: 1 - lax.erf(x),
     "expm1": lambda _, x, **__: jnp.exp(x) - 1,
     "gather": _gather,
     "integer_pow": _integer_power,
@@ -74,4 +73,5 @@ PRIMITIVES: dict[str, Callable[..., jax.Array]] = {
     "select_n": _select,
     "square": lambda _, x: x * x,
     "stack": lambda _, *parts, axis: jnp.concatenate([jnp.expand_dims(x, axis) for x in parts], axis),
+    "unstack": lambda _, x, *, axis: [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])],
 }

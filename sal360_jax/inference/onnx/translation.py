@@ -56,36 +56,30 @@ def _translate(graph: Graph, equation: Any, inputs: list[Value]) -> Any:
         program = options.get("jaxpr") or options["call_jaxpr"]
         return (whole and whole(graph, result, *inputs)) or _walk(graph, program, inputs)
     if name == "scan":
-        return _scan(graph, inputs, **options)
+        return _scan(graph, equation, inputs)
     if name in rules.PRIMITIVES and (translated := rules.PRIMITIVES[name](graph, result, *inputs, **options)):
         return translated
     require(name in rewrites.PRIMITIVES, f"the model uses JAX's `{name}` in a way that we cannot write as ONNX")
     return _call(graph, lambda *arrays: rewrites.PRIMITIVES[name](result, *arrays, **options), inputs)
 
 
-def _scan(
-    graph: Graph,
-    inputs: list[Value],
-    *,
-    jaxpr: Any,
-    num_consts: int,
-    num_carry: int,
-    length: int,
-    reverse: bool,
-    **_: Any,
-) -> list[str]:
-    body = graph.inner()
-    own = [Value(graph.new_name(), x.shape, x.dtype) for x in jaxpr.in_avals[num_consts:]]
-    results = [Value(body.add("Identity", x), x.shape, x.dtype) for x in _walk(body, jaxpr, inputs[:num_consts] + own)]
+def _scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[str]:
+    """JAX's inputs are constants, carries and arrays to scan, and its outputs carries and stacks. Ranks tell which."""
+    jaxpr, direction = equation.params["jaxpr"], int(equation.params["reverse"])
+    scanned = sum(len(x.shape) > part.ndim for x, part in zip(inputs, jaxpr.in_avals, strict=True))
+    stacked = sum(x.aval.ndim > part.ndim for x, part in zip(equation.outvars, jaxpr.out_avals, strict=True))
+    constants = len(inputs) - scanned - (len(equation.outvars) - stacked)
+    body, own = graph.inner(), [Value(graph.new_name(), x.shape, x.dtype) for x in jaxpr.in_avals[constants:]]
+    results = [Value(body.add("Identity", x), x.shape, x.dtype) for x in _walk(body, jaxpr, inputs[:constants] + own)]
     # ONNX counts the turns by the arrays that it scans, of which JAX needs none.
-    counter, scanned = Value(graph.new_name(), (), np.dtype(bool)), len(own) - num_carry + 1
+    counter = Value(graph.new_name(), (), np.dtype(bool))
     return graph.add_several(
         "Scan",
         [graph.new_name() for _ in results],
-        *inputs[num_consts:],
-        np.zeros(length, bool),
+        *inputs[constants:],
+        np.zeros(equation.params["length"], bool),
         body=body.close([*own, counter], results, is_inner=True),
-        num_scan_inputs=scanned,
-        scan_input_directions=[int(reverse)] * scanned,
-        scan_output_directions=[int(reverse)] * (len(results) - num_carry) or None,
+        num_scan_inputs=scanned + 1,
+        scan_input_directions=[direction] * (scanned + 1),
+        scan_output_directions=[direction] * stacked or None,
     )
