@@ -46,7 +46,7 @@ def evaluated(sal360, dataset, model, folder, *options):
 
 
 def test_seeds_are_averaged_and_a_second_command_scores_only_what_is_new(sal360, scenes, tmp_path, monkeypatch):
-    out, other = tmp_path / "out", stand_ins.saliency_in_vr(tmp_path / "vr")
+    out, other = tmp_path / "out", stand_ins.saliency_in_vr(tmp_path / "val")
     data = [f"--config.data.labelled={scenes}/train", f"--config.data.test={scenes}/val,{other}", "--config.seed=5"]
     command = ["reproduce", f"--config={config_spec(TOY)}", "--out", out, *data]
     assert sal360(*command)[0] == 0
@@ -68,7 +68,7 @@ def test_seeds_are_averaged_and_a_second_command_scores_only_what_is_new(sal360,
     assert cc_of("Toy − equator prior", tables) == pytest.approx(gain, abs=2e-3)
 
     assert sal360(*command, "--config.steps=9")[0] == 0 and len(scored) == 4
-    edited = write(out / "toy" / "scores-val.json", "{}")
+    edited = write(next(out.glob("toy/scores-val-*.json")), "{}")
     status, _, error = sal360(*command, "--config.steps=9")
     assert status == 1 and "was changed" in error and edited.read_text() == "{}"
 

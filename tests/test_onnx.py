@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import json
 import os
+import pickle
 import shutil
 
 import flax.linen as nn
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 import pytest
-from helpers import DATA, MRGAN, ROOT, SAVED, VFNET, run_python, smooth_picture
+from helpers import DATA, MRGAN, ROOT, SAVED, TOY, VFNET, run_python, smooth_picture
 from jax import lax
 
 import sal360_jax
@@ -22,13 +23,10 @@ from sal360_jax.inference import loading
 from sal360_jax.inference.backends import onnx_backend
 from sal360_jax.inference.backends.export import weightless_graph
 from sal360_jax.inference.model_file import read_model
+from sal360_jax.inference.onnx import rewrites, rules
 from sal360_jax.inference.onnx.translation import to_onnx
 
 KERNEL = np.random.default_rng(0).normal(size=(3, 2, 2, 6)).astype(np.float32)
-
-
-def open_session(content):
-    return onnx_backend.runtime().InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
 def through_onnx(function, batch):
@@ -36,7 +34,7 @@ def through_onnx(function, batch):
     with sal360_jax.reference_mode():
         graph = to_onnx(jax.vmap(function), {"x": shape}, "y")
     onnx.checker.check_model(graph, full_check=True)
-    return open_session(graph.SerializeToString()).run(None, {"x": batch})[0]
+    return onnx_backend.open_session(graph.SerializeToString()).run(None, {"x": batch})[0]
 
 
 def place(x):
@@ -54,7 +52,8 @@ FUNCTIONS = {
         (x * 9).astype(int) // 4 + (x * 9).astype(int) % -3 + (place(x) & 5) + x.argmax(1)[:, None]
     ),
     "logic": lambda x: jnp.where((x > 0) & ~(x[::-1] >= 1) | jnp.where(x < 1, x != 0, x <= 2), x, 2),
-    "angles": lambda x: jnp.arctan2(jnp.round(x), jnp.round(x[::-1]) + 0.25),
+    "angles": lambda x: jnp.arctan2(jnp.round(x), jnp.round(x[::-1])),
+    "small numbers": lambda x: 1e8 * (nn.softplus(x - 18) + jnp.expm1(x * 1e-8)),
     "reductions": lambda x: x.mean(0) + x.max((0, 1)) + x.min() + x.var(axis=-1).sum() + nn.softmax(x, 1)[2],
     "slices": lambda x: jnp.stack(jnp.split(x[1::2, ::-3], 2, axis=2), 1),
     "padding": lambda x: sum(
@@ -87,6 +86,17 @@ def test_a_graph_computes_what_its_function_does(name):
 def test_an_operation_without_a_rule_is_named():
     with pytest.raises(InputError, match="`sort`"):
         through_onnx(jnp.sort, np.zeros((1, 3), np.float32))
+
+
+@pytest.mark.parametrize(
+    "rule, message",
+    [(lambda _, x, **__: x, "would be wrong by"), (lambda _, x, **__: x * x.astype("uint32").sum(), "cannot run")],
+)
+def test_a_faulty_translation_writes_no_file(sal360, trained, tmp_path, monkeypatch, rule, message):
+    monkeypatch.setitem(rewrites.PRIMITIVES, "tanh", rule)
+    monkeypatch.delitem(rules.PRIMITIVES, "tanh")
+    status, _, error = sal360("export", trained(TOY), "--out", tmp_path / "model.onnx")
+    assert status == 1 and message in error and not (tmp_path / "model.onnx").exists()
 
 
 def test_both_runtimes_turn_even_and_symmetric_pictures_alike():
@@ -123,6 +133,7 @@ def with_graph(tmp_path, monkeypatch):
     """A tiny VFNet for which the package holds a graph, in a program that has not asked for JAX."""
     model = read_model(SAVED[VFNET])
     (tmp_path / "origins.json").write_text(json.dumps({VFNET: onnx_backend.origin(model)}))
+    (tmp_path / "vfnet.onnx.gz").write_bytes(gzip.compress(weightless_graph(model)))
     monkeypatch.setattr(onnx_backend, "GRAPHS", tmp_path)
     for module in (loading, onnx_backend):
         monkeypatch.setattr(module, "is_jax_wanted", lambda: False)
@@ -130,7 +141,6 @@ def with_graph(tmp_path, monkeypatch):
 
 
 def test_jax_takes_over_once_compiling_pays(with_graph, tmp_path, monkeypatch):
-    (tmp_path / "vfnet.onnx.gz").write_bytes(gzip.compress(weightless_graph(with_graph)))
     monkeypatch.setitem(registry.NETWORKS, VFNET, dataclasses.replace(registry.NETWORKS[VFNET], compiles_after=2))
     flax, picture = loading.flax_predictor(with_graph), smooth_picture(0)
     one_by_one, at_once = (
@@ -140,6 +150,13 @@ def test_jax_takes_over_once_compiling_pays(with_graph, tmp_path, monkeypatch):
     np.testing.assert_allclose(maps, [expected] * 3, atol=1e-4)
     assert [np.array_equal(each, expected) for each in maps] == [False, False, True]
     assert all(np.array_equal(each, expected) for each in at_once.predict_many([picture] * 3))
+
+
+def test_such_a_model_can_be_sent_to_a_worker_and_exported_for_jax(with_graph, sal360, tmp_path):
+    model, picture = sal360_jax.load(SAVED[VFNET]), smooth_picture(0)
+    saliency = model.predict(picture)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(picture), saliency)
+    assert sal360("export", SAVED[VFNET], "--out", tmp_path / "model.jax")[0] == 0
 
 
 def test_a_graph_serves_only_the_network_that_it_was_derived_from(with_graph, tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ def experiment_tables(tests: Sequence[tuple[Dataset, Models]], network: str) -> 
             name: [[*itertools.chain(*parts)] for parts in zip(*(rows[name] for rows in own), strict=True)]
             for name in own[0]
         }
-        yield f"All test sets, {len(pooled[PRIOR][0])} images\n{_tables(pooled, {})}"
+        yield f"All test sets, {len(pooled[PRIOR][0])} images, each set under its first protocol\n{_tables(pooled, {})}"
 
 
 def _rows(models: Models, protocol: str) -> Rows:

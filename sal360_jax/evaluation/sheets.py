@@ -36,7 +36,7 @@ def kept_sheet(
     digest = hashlib.sha256(repr([model.architecture, model.calibration, dataset.fingerprint, views]).encode())
     for _, weights in sorted(model.weights.items()):
         digest.update(weights.tobytes())
-    name = dataset.root.absolute().name
+    name = f"{dataset.root.absolute().name}-{dataset.fingerprint[:6]}"  # Two sets may share a name.
     path = folder / f"scores-{name}.json"
     kept = json.loads(path.read_bytes()) if outputs.origins.recorded(path) == outputs.command else {}
     if kept.get("of") == digest.hexdigest() and [*kept["scores"]] == [*protocols]:

@@ -7,10 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import onnx
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, UInt8
 
+from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.pictures import read_picture
 from sal360_jax.inference.backends import onnx_backend
 from sal360_jax.inference.backends.flax_backend import FlaxPredictor
 from sal360_jax.inference.loading import flax_predictor
@@ -42,6 +45,15 @@ def export_onnx(predictor: Predictor) -> bytes:
     with dispatch.using(_PORTABLE):
         graph = to_onnx(jax.vmap(lambda one: apply(variables, one[None] / 255)[0]), {"pixels": pixels}, "saliency")
     return _simplified(graph).SerializeToString()
+
+
+def require_agreement(predictor: Predictor, exported: bytes) -> None:
+    """Tries the file on one picture, since a network of the user's may meet a weak spot of the translation."""
+    noise = np.random.default_rng(0).integers(0, 256, (12, 24, 3), np.uint8)
+    pixels = read_picture(noise, predictor.input_size[::-1])
+    found = onnx_backend.open_session(exported).run(None, {"pixels": pixels[None]})[0][0]
+    error = np.abs(found - predictor.predict(pixels, size="input", projection="equirectangular")).max()
+    require(error <= 1e-3, f"as ONNX, this model's map would be wrong by {error:.2g} of its peak; export it as .jax")
 
 
 def weightless_graph(model: SavedModel) -> bytes:
@@ -80,18 +92,14 @@ def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
     """Works out the constants and cancels transposes. At this level, the runtime writes standard operations alone."""
     onnxruntime = onnx_backend.runtime()
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = (
-        onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-        3,
-    )
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 4
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = f"{folder}/graph.onnx"
-        onnxruntime.InferenceSession(
-            graph.SerializeToString(),
-            options,
-            ["CPUExecutionProvider"],
-            disabled_optimizers=onnx_backend.UNWANTED_OPTIMIZERS,
-        )
+        try:
+            onnx_backend.open_session(graph.SerializeToString(), options)
+        except Exception as error:  # The runtime's errors share no base class.
+            raise InputError(f"ONNX Runtime cannot run this model ({error}); export it as .jax") from None
         simple = onnx.load(options.optimized_model_filepath)
     graph.graph.CopyFrom(simple.graph)
     graph.graph.ClearField("value_info")

@@ -26,14 +26,18 @@ from sal360_jax.inference.predictor import Map, Predictor, PureFunction
 _PACKAGE = Path(__file__).parents[2]
 GRAPHS = _PACKAGE / "inference" / "graphs"
 _SOURCES = ("models", "ops", "geometry", "inference/backends", "inference/onnx")
-# These would copy every kernel of VFNet twice. That takes longer than a map, and gains little.
-UNWANTED_OPTIMIZERS = ["ConvMulFusion", "ConvAddFusion"]
 
 
 def runtime() -> Any:
     """The library, without the reports on its use that it would send to its makers."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     return importlib.import_module("onnxruntime")
+
+
+def open_session(graph: bytes, options: Any = None) -> Any:
+    # These would copy every kernel of VFNet twice. That takes longer than a map, and gains little.
+    unwanted = ["ConvMulFusion", "ConvAddFusion"]
+    return runtime().InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=unwanted)
 
 
 def origin(model: SavedModel) -> str:
@@ -75,9 +79,17 @@ class OnnxPredictor(Predictor):
         self.architecture, self.height = model.architecture, model.architecture.height
         self.trained_on, self.seen_pictures = model.trained_on, model.seen_pictures
         self.calibration = model.calibration
-        self._weights, self._graph, self._flax = model.weights, graph, functools.cache(make_flax)
+        self._weights, self._graph, self._make_flax = model.weights, graph, make_flax
         self._until_compiling = registry.network(model.architecture.network).compiles_after
         self._session: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens a session of its own."""
+        return vars(self) | {"_session": None}
+
+    @functools.cached_property
+    def flax(self) -> Predictor:
+        return self._make_flax()
 
     def expect(self, count: int) -> None:
         if count > self._until_compiling:
@@ -88,15 +100,15 @@ class OnnxPredictor(Predictor):
         self._until_compiling -= len(pixels)
         if self._until_compiling < 0 or is_jax_wanted():
             self._session = None
-            return self._flax().run(pixels)
+            return self.flax.run(pixels)
         session = self._session = self._session or self._open()
         return np.concatenate([session.run(None, {"pixels": one[None]})[0] for one in pixels])
 
     def pure(self) -> tuple[PureFunction, Any]:
-        return self._flax().pure()
+        return self.flax.pure()
 
     def predict_flat(self, picture: Picture) -> Map:
-        return self._flax().predict_flat(picture)
+        return self.flax.predict_flat(picture)
 
     def _open(self) -> Any:
         onnxruntime = runtime()
@@ -106,7 +118,4 @@ class OnnxPredictor(Predictor):
         arrays = [np.ascontiguousarray(in_onnx_order(weight)) for weight in self._weights.values()]
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))  # The session copies these.
         options.add_external_initializers(list(self._weights), values)
-        graph = gzip.decompress(self._graph.read_bytes())
-        return onnxruntime.InferenceSession(
-            graph, options, ["CPUExecutionProvider"], disabled_optimizers=UNWANTED_OPTIMIZERS
-        )
+        return open_session(gzip.decompress(self._graph.read_bytes()), options)

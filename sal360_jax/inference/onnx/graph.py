@@ -30,6 +30,10 @@ def is_fixed(size: Any) -> bool:
     return not jax.export.is_symbolic_dim(size)
 
 
+def constant_name(array: np.ndarray) -> str:
+    return "c" + hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:12]
+
+
 def element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
@@ -61,7 +65,7 @@ class Graph:
         if isinstance(tensor, str | Value):
             return tensor if isinstance(tensor, str) else tensor.name
         array = np.asarray(tensor, np.int64 if isinstance(tensor, list | tuple) else None)
-        name = "c" + hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:12]
+        name = constant_name(array)
         if name not in self.constants:
             self.constants[name] = numpy_helper.from_array(array, name)
         return name

@@ -14,7 +14,7 @@ from sal360_jax.inference.onnx.rules import TAKE, Result
 
 def _atan2(_: Result, y: Array, x: Array) -> Array:
     angle = jnp.arctan(jnp.where(y == 0, 0, y / x))
-    return angle + (x < 0) * jnp.where(1 / y < 0, -np.pi, np.pi)  # Zero has a sign too.
+    return angle + (1 / x < 0) * jnp.where(1 / y < 0, -np.pi, np.pi)  # Zero has a sign too.
 
 
 def _gather(
@@ -52,6 +52,12 @@ def _integer_power(_: Result, x: Array, *, y: int) -> Array:
     return 1 / power if y < 0 else power
 
 
+def _log1p(_: Result, x: Array, **__: Any) -> Array:
+    """The quotient makes up for what the sum rounds away."""
+    total = 1 + x
+    return jnp.where(total == 1, x, jnp.log(total) * (x / (total - 1)))
+
+
 def _select(result: Result, which: Array, *cases: Array) -> Array:
     """ONNX Runtime chooses only between two, and only among numbers."""
     chosen, *others = (x.astype(int) if x.dtype == bool else x for x in cases)
@@ -64,10 +70,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "atan2": _atan2,
     "dynamic_slice": _dynamic_slice,
     "erfc": lambda _, x, **__: 1 - lax.erf(x),
-    "expm1": lambda _, x, **__: jnp.exp(x) - 1,
+    "expm1": lambda _, x, **__: jnp.tanh(x / 2) * (jnp.exp(x) + 1),
     "gather": _gather,
     "integer_pow": _integer_power,
-    "log1p": lambda _, x, **__: jnp.log(1 + x),
+    "log1p": _log1p,
     "ne": lambda _, a, b: ~(a == b),
     "rsqrt": lambda _, x, **__: 1 / jnp.sqrt(x),
     "select_n": _select,

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sal360_jax.inference.onnx.graph import Graph, Value, is_fixed
+from sal360_jax.inference.onnx.graph import Graph, Value, constant_name, is_fixed
 
 Rule = Callable[..., Any]
 Result = jax.core.ShapedArray
@@ -18,7 +18,7 @@ Axes = Sequence[int]
 TAKE = jax.lax.GatherDimensionNumbers(offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,))
 
 _ALIKE = ["abs", "add", "atan", "ceil", "cos", "erf", "exp", "floor", "log"]
-_ALIKE += ["max", "min", "mul", "neg", "pow", "sign", "sin", "sqrt", "sub", "tanh"]
+_ALIKE += ["min", "mul", "neg", "pow", "sign", "sin", "sqrt", "sub", "tanh"]
 _RENAMED = {"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"}
 _RENAMED |= {"div": "Div", "logistic": "Sigmoid"}
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
@@ -42,6 +42,11 @@ def _unchanged(graph: Graph, result: Result, x: Value, **_: Any) -> Value:
 
 def _convert(graph: Graph, result: Result, x: Value, **_: Any) -> Any:
     return x if x.dtype == result.dtype else graph.cast(x, result.dtype)
+
+
+def _maximum(graph: Graph, result: Result, a: Value, b: Value) -> str:
+    """Runtimes join a Relu to the convolution before it."""
+    return graph.add("Relu", a) if b.name == constant_name(np.zeros((), np.float32)) else graph.add("Max", a, b)
 
 
 def _round(graph: Graph, result: Result, x: Value, *, rounding_method: jax.lax.RoundingMethod) -> str | None:
@@ -203,6 +208,7 @@ PRIMITIVES: dict[str, Rule] = {
     "dot_general": _dot,
     "gather": _take,
     "iota": _iota,
+    "max": _maximum,
     "pad": _pad,
     "reduce_window_max": lambda graph, result, x, **options: _window(graph, result, x, "MaxPool", **options),
     "reduce_window_sum": _window_sum,
@@ -217,10 +223,9 @@ PRIMITIVES: dict[str, Rule] = {
     "transpose": lambda graph, result, x, *, permutation: graph.transpose(x, permutation),
 }
 
-# Jitted functions that ONNX has as one operation, by name.
+# Jitted functions of ours that ONNX has as one operation, by name.
 FUNCTIONS: dict[str, Rule] = {
     "exact_gelu": _same("Gelu"),
     "read_at": _read_at,
-    "relu": _same("Relu"),
     "softmax_of_rows": _softmax,
 }
