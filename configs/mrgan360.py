@@ -5,6 +5,8 @@
 Variants follow a colon and combine with commas, as in configs/mrgan360.py:quick,lstm.
 
     quick             a small network, for a first look: a few minutes on two cores
+    short             300 adversarial steps from the packaged model, for about 15 panoramas: an hour or more on two
+                      cores, and 10 s on an H100 once compiled. It has no expected score yet: see docs/papers.md
     shipped           the packaged `mrgan360` model: see docs/model-card.md
     no_discriminator  Table II
     rnn, lstm         other cells in place of the ConvGRU
@@ -35,7 +37,7 @@ VARIANTS = {
         "optimizer.poly_power": 0.9,
         "optimizer.clip_norm": 5.0,
     },
-    # The rate times the steps is about that of the paper's 100 passes, over 15 panoramas.
+    # The generator's rate times the steps is about that of the paper's 100 passes, over 15 panoramas.
     "short": {
         "init_from": "mrgan360",
         "steps": 300,
@@ -43,6 +45,7 @@ VARIANTS = {
         "checkpoint_every": 5,
         "test_views": 54,
         "optimizer.learning_rate": 2e-4,
+        "discriminator_rate_factor": 0.025,  # It keeps the paper's rate. At the generator's, its loss swings widely.
     },
     "shipped": {"steps": 12000, "validate_every": 2000, "model.equator_bias": 20.0},
     "no_discriminator": {"adversarial": False},
@@ -79,6 +82,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "loss": None,  # Or a function of (prediction, density, fixated), in place of Eq. 7.
         "adversarial": True,
         "discriminator_width": 32,
+        "discriminator_rate_factor": 1.0,
         "flip": True,  # In pre-training.
         "pretrain_optimizer": {
             "name": "adamw",

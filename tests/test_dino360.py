@@ -193,3 +193,11 @@ def test_calibrate_refuses_what_it_must_not_use(sal360, scenes, tmp_path):
         assert message in sal360("calibrate", mine, dataset, "--out", tmp_path / out)[2]
     with pytest.raises(InputError, match="blur must be from"):
         Calibration(blur=float("nan"))
+
+
+def test_the_twin_runs_in_mixed_precision():
+    twin, images = to_torch(read_model(RELEASED / "dino360.safetensors")), torch.rand(1, 3, 84, 168)
+    with torch.no_grad():
+        expected = twin(images)[0]
+        with torch.autocast("cpu", torch.bfloat16):
+            np.testing.assert_allclose(twin(images)[0].float(), expected, atol=0.1)

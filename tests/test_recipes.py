@@ -67,6 +67,14 @@ def test_ablations_change_the_network(variant, absent, present):
     assert absent not in names and present in names
 
 
+def test_the_short_schedule_leaves_the_discriminator_at_the_papers_rate():
+    paper, short = (make_recipe(spec).discriminator_optimizer for spec in ("mrgan360", "mrgan360:short"))
+    rates = [
+        each.settings.learning_rate * each.rate_factor("discriminator.params.fc1.kernel") for each in (paper, short)
+    ]
+    assert rates == pytest.approx([5e-6, 5e-6]) and not short.rate_factor("model.params.stage.logit.kernel")
+
+
 def test_mrgan360_takes_its_own_splits(tmp_path):
     root = str(stand_ins.salient360_2017(tmp_path))
     data = open_data(load_config(MRGAN, {"data.labelled": root, "data.validation": root}), MRGANRecipe)

@@ -50,7 +50,9 @@ class MRGANRecipe(Recipe):
         super().__init__(config, roles)
         has_start = "pretrain" in roles or config.init_from
         require(has_start, "MRGAN360 only fine-tunes on panoramas: also give data.pretrain or init_from=mrgan360")
+        rate_factor = config.get("discriminator_rate_factor", 1.0)
         require(config.discriminator_width > 0, "discriminator_width must be positive")
+        require(rate_factor > 0, "discriminator_rate_factor must be positive")
         self.content_loss = objectives.content_loss(config.get("loss"))
         self.adversarial = config.adversarial and "labelled" in roles
         self.generator = Generator(self.architecture)
@@ -58,11 +60,11 @@ class MRGANRecipe(Recipe):
         self.pretrain_optimizer = Optimizer("pretrain", config.pretrain_optimizer, lambda name: name.startswith(MODEL))
         self.generator_optimizer = Optimizer("generator", config.optimizer, lambda name: name.startswith(MODEL))
         self.discriminator_optimizer = Optimizer(
-            "discriminator", config.optimizer, lambda name: not name.startswith(MODEL)
+            "discriminator", config.optimizer, lambda name: rate_factor * (not name.startswith(MODEL))
         )
 
     def idle_settings(self) -> tuple[str, ...]:
-        return () if self.adversarial else ("adversarial", "discriminator_width")
+        return () if self.adversarial else ("adversarial", "discriminator_")
 
     def initial_state(self, key: PRNGKeyArray) -> State:
         keys = jax.random.split(key)

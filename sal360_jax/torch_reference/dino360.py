@@ -118,7 +118,7 @@ class Dino360(nn.Module):
         top, stride = (width // 2 - rows) // 2, width // count
         band = F.interpolate(images, (width // 2, width), mode="bilinear", antialias=True)[:, :, top : top + rows]
         windows = wrap_sides(band, PATCH).unfold(3, stride + 2 * PATCH, stride).permute(0, 3, 1, 2, 4)
-        logits = self.readout(self.encoder(windows.flatten(0, 1))).unflatten(0, (-1, count))
+        logits = self.readout(self.encoder(windows.flatten(0, 1))).unflatten(0, (-1, count)).to(images.dtype)
         columns = torch.arange(logits.shape[3], device=logits.device)
         fade = (torch.minimum(columns, columns.flip(0)) + 0.5).clamp(max=4) / 4
         joined = logits.new_zeros(len(logits), logits.shape[2], width // CELL)

@@ -31,7 +31,7 @@ _FREE = (
     "data.",
 )
 # A record may lack a setting that has this value, or None. It is still the same run, with the same default directory.
-_IMPLIED = {"model.backbone": "resnet"}
+_IMPLIED = {"model.backbone": "resnet", "discriminator_rate_factor": 1.0}
 _RESULTS = ("parameters.txt", "model.safetensors", "curves.png", "samples.png", "best.safetensors", "test.json")
 
 
