@@ -5,6 +5,7 @@
 Variants follow a colon and combine with commas, as in configs/vfnet.py:quick,ac.
 
     quick     a small network with no download, for a first look: a few minutes on two cores
+    short     700 steps, for about 15 panoramas: 75 minutes on two cores, and CC 0.62 on the test of docs/papers.md
     shipped   the packaged `vfnet` model: see docs/model-card.md
     finetune  adapts the packaged model to your own gaze data
     dinov2    on a frozen DINOv2 backbone, in place of the ResNet

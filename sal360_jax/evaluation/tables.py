@@ -17,7 +17,7 @@ Cells = list[str]
 
 
 def cells(scores: Scores) -> Cells:
-    return [f"{scores[metric]:.3f}" if metric in scores else ABSENT for metric in HEADINGS]
+    return [f"{scores[metric]:z.3f}" if metric in scores else ABSENT for metric in HEADINGS]
 
 
 def mean_rows(name: str, images: Sequence[Scores]) -> list[Cells]:
