@@ -37,15 +37,18 @@ VARIANTS = {
         "optimizer.poly_power": 0.9,
         "optimizer.clip_norm": 5.0,
     },
-    # The generator's rate times the steps is about that of the paper's 100 passes, over 15 panoramas.
+    # The generator's rates add up to about those of the paper's 100 passes, over 15 panoramas.
     "short": {
         "init_from": "mrgan360",
         "steps": 300,
+        "batch_size": 2,
         "log_every": 25,
         "checkpoint_every": 5,
         "test_views": 54,
-        "optimizer.learning_rate": 2e-4,
-        "discriminator_rate_factor": 0.025,  # It keeps the paper's rate. At the generator's, its loss swings widely.
+        "optimizer.learning_rate": 4e-4,
+        "optimizer.poly_power": 0.9,
+        "optimizer.warmup_steps": 10,
+        "discriminator_rate_factor": 0.025,  # The paper's rate, on average. At the generator's, its loss swings widely.
     },
     "shipped": {"steps": 12000, "validate_every": 2000, "model.equator_bias": 20.0},
     "no_discriminator": {"adversarial": False},
