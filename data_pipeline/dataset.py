@@ -50,9 +50,14 @@ class Sample:
 
     def read_fixations(self, framing: Framing | None = None) -> Points:
         """On the sphere of `framing`, or without one on the picture."""
-        parts = [np.empty((0, 2))]
+        return self.read_gaze(framing).points
+
+    def read_gaze(self, framing: Framing | None = None) -> Fixations:
+        """The points of `read_fixations`, with their observers."""
+        parts, observers = [np.empty((0, 2))], []
         for path in self.gaze:
-            points, on_sphere = self._read_gaze(path)
+            points, on_sphere, named = self._read_file(path)
+            observers += [] if named is None else [*named]
             require(
                 framing or not on_sphere,
                 f"{path}: holds lon,lat, but its dataset is not of 2:1 panoramas. If the pictures span the sphere, "
@@ -60,9 +65,10 @@ class Sample:
             )
             parts.append(framing.to_sphere(points) if framing and not on_sphere else points)
         require(self.map or sum(map(len, parts)), f"{first_few(self.gaze or [self.image])}: holds no fixations")
-        return np.concatenate(parts)
+        points = np.concatenate(parts)
+        return Fixations(points, bool(framing), np.array(observers) if len(observers) == len(points) else None)
 
-    def _read_gaze(self, path: Path) -> Fixations:
+    def _read_file(self, path: Path) -> Fixations:
         if self.gaze_reader:
             return Fixations(self.gaze_reader(path, self.shape))
         from sal360_jax.data_pipeline.gaze import read_gaze  # pandas is slow to import.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 GAZE_SUFFIXES = (".csv", ".tsv", ".txt")
 Points = Float[np.ndarray, "n 2"]  # (u, v), from 0 to 1 across and down.
@@ -12,6 +12,7 @@ Points = Float[np.ndarray, "n 2"]  # (u, v), from 0 to 1 across and down.
 class Fixations(NamedTuple):
     points: Points
     on_sphere: bool = False  # Whether they span the sphere, and not the picture, which may show only a part.
+    observers: Shaped[np.ndarray, "n"] | None = None  # Each point's, if the file says.
 
 
 def looks_like_radians(degrees: Float[np.ndarray, "n 2"]) -> bool:

@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from sal360_jax.data_pipeline import lost_samples
+from sal360_jax.data_pipeline import labels, lost_samples
 from sal360_jax.data_pipeline.errors import InputError, counted, first_few, remark, require
 from sal360_jax.data_pipeline.files import name_key
-from sal360_jax.data_pipeline.fixations import Fixations, looks_like_radians
+from sal360_jax.data_pipeline.fixations import Fixations, Points, looks_like_radians
 from sal360_jax.data_pipeline.framing import is_panoramic
-from sal360_jax.data_pipeline.pictures import PICTURE_SUFFIXES
 from sal360_jax.data_pipeline.tables import parse_table, read_lines, to_numbers
 
-MAX_STIMULI = 10_000
 _SYNONYMS = {"longitude": "lon", "long": "lon", "lng": "lon", "latitude": "lat"}
 _UNIT = re.compile(r"[(\[]?(deg|degrees|°|\ufffd+.?|px|pixels|-)[)\]]?", re.IGNORECASE)
 # A column's name, and its unit if it has one: "Longitude (deg)", "lon_deg" and "lon°" all name lon.
@@ -26,11 +24,6 @@ _HEADING = re.compile(
 )
 _OTHER_UNITS = {"degrees": r"rad.*|px|pixels?|%|norm.*", "pixels": r"deg.*|°|\ufffd+|rad.*|%|norm.*|[cm]m"}
 _THOUSANDS = r"[1-9]\d?[.,]\d{3}"
-_STIMULUS = re.compile(
-    r"(presented)?(stimulus|stimuli|stim|image|img|picture|pic|photo|panorama|pano|scene|media|video)"
-    r"(name|label|id|no|nr|num|number|index|file|filename|path)?"
-)
-_PICTURE_ENDING = rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +33,7 @@ class _Gaze:
     table: pd.DataFrame
     columns: list[int]
     flagged: pd.Series  # By row. Judged on the whole table, since a part may not show what its codes mean.
+    observers: pd.Series | None  # By row.
 
     def refuse(self, rows: np.ndarray, cause: str) -> InputError:
         row = self.table.iloc[int(rows.argmax()), self.columns]
@@ -77,7 +71,16 @@ def _read(path: Path) -> _Gaze:
     unit = "salient360-2018" if unit == "degrees" and "idx" in names and "start timestamp" in names else unit
     has_units = len(table) and all(map(_UNIT.fullmatch, table.iloc[0, columns]))
     table = table.iloc[1:] if has_units else table
-    return _Gaze(str(path), unit, table, columns, pd.Series(lost_samples.flagged(table, path), table.index))
+    named = (cells for name, cells in table.items() if labels.OBSERVER.fullmatch(labels.heading_key(name)))
+    observers = next(map(labels.filled_down, named), None)
+    if observers is None and unit == "salient360-2018":
+        observers = _counted_anew(to_numbers(table.iloc[:, names.index("idx")]))
+    return _Gaze(str(path), unit, table, columns, pd.Series(lost_samples.flagged(table, path), table.index), observers)
+
+
+def _counted_anew(counts: pd.Series) -> pd.Series:
+    """Salient360! names no observers, but numbers each one's fixations from the start."""
+    return (counts.diff() <= 0).cumsum()
 
 
 def name_and_unit(heading: str) -> tuple[str, str]:
@@ -111,66 +114,43 @@ def _headerless(path: Path, lines: list[str]) -> _Gaze:
     is_2017 = rises and (not counts or max(counts) > 1 or re.match(r"SP_?\d", path.name, re.IGNORECASE))
     require(is_2017, f"{path}: found no header with the columns lon and lat (degrees) or x and y (pixels)")
     table = pd.DataFrame([row[2:] for row in rows.values()], [*rows], ["x", "y"], str)
-    return _Gaze(str(path), "salient360-2017", table, [0, 1], pd.Series(False, table.index))
+    observers = _counted_anew(pd.Series(counts, table.index, float))
+    return _Gaze(str(path), "salient360-2017", table, [0, 1], pd.Series(False, table.index), observers)
 
 
 def _by_stimulus(gaze: _Gaze) -> dict[str, _Gaze]:
-    cells = _stimulus_column(gaze.table)
-    labels = [] if cells is None else [label for label in cells.unique() if label]
-    require(len(labels) <= MAX_STIMULI, f"{gaze.name}: names more than the limit of {MAX_STIMULI:,} pictures")
-    paths = {label: re.sub(_PICTURE_ENDING, "", label).replace("\\", "/") for label in labels}
-    distinct = {name_key(path) for path in paths.values()}
-    if cells is None or not distinct:
-        return {"": gaze}
-    # Folders stay in the names only if they tell pictures apart.
-    keeps_folders = len({path.rpartition("/")[2] for path in distinct}) < len(distinct)
-    spellings: dict[str, str] = {}
-    for label, path in paths.items():
-        name = re.sub(r'^\.|[/:*?"<>|\x00-\x1f]', "_", path if keeps_folders else path.rpartition("/")[2]) or "_"
-        paths[label] = spellings.setdefault(name_key(name), name)
-    require(len(spellings) == len(distinct), f"{gaze.name}: its pictures' names differ only in signs that files lack")
-    if len(distinct) == 1:
-        return dict.fromkeys(spellings.values(), gaze)
-    if unnamed := int((cells == "").sum()):
-        # Spreadsheets often name a picture only in its first row, and trackers name none between pictures.
-        is_sparse = len(cells) - unnamed == len(labels)
-        if not is_sparse:
-            remark(f"{gaze.name}: left out {counted(unnamed, 'row')} with no picture's name.")
-        cells = cells.where(cells != "").ffill() if is_sparse else cells
-    groups = gaze.table.groupby(cells.map(paths).to_numpy(), sort=False)
+    cells = labels.stimulus_column(gaze.table)
+    names = {} if cells is None else labels.picture_names([*cells.unique()], gaze.name)
+    if cells is None or len({*names.values()}) < 2:
+        return {next(iter(names.values()), ""): gaze}
+    groups = gaze.table.groupby(labels.pictures_by_row(cells, names, gaze.name).to_numpy(), sort=False)
     return {str(name): dataclasses.replace(gaze, name=f"{gaze.name} ({name})", table=rows) for name, rows in groups}
-
-
-def _stimulus_column(table: pd.DataFrame) -> pd.Series | None:
-    """The finest of those that are named so or that hold pictures' file names, unless it changes with every frame."""
-    found = []
-    for name, cells in table.items():
-        first = next(filter(None, cells.iloc[:100]), "")
-        if _STIMULUS.fullmatch(re.sub(r"[\W_]", "", str(name).lower())) or re.search(_PICTURE_ENDING, first):
-            found.append(cells.mask(cells.str.fullmatch(lost_samples.NOTHING), ""))
-    steady = [cells for cells in found if cells.nunique() < 10 or cells.nunique() <= len(cells) / 2]
-    return max(steady, key=lambda cells: cells[cells != ""].nunique(), default=None)
 
 
 def _fixations(gaze: _Gaze, image_shape: tuple[int, int] | None) -> Fixations:
     gaze, values = _usable_rows(gaze)
     if not len(values):
         return Fixations(values)
+    observers = None if gaze.observers is None else gaze.observers.loc[gaze.table.index].to_numpy(str)
+    return Fixations(_points(gaze, values, image_shape), gaze.unit == "degrees", observers)
+
+
+def _points(gaze: _Gaze, values: Float[np.ndarray, "n 2"], image_shape: tuple[int, int] | None) -> Points:
     if gaze.unit == "degrees":
         _check_range(gaze, values, (-180, -90), (180, 90), "degrees")
         if looks_like_radians(values):
             raise gaze.refuse(np.ones(1), "and all other rows are so small that they must be radians or fractions")
-        return Fixations(values / (360, -180) + 0.5, on_sphere=True)
+        return values / (360, -180) + 0.5
     if gaze.unit == "salient360-2018":
         _check_range(gaze, values, (0, 0), (1, 1), "Salient360!'s fractions of the picture")
-        return Fixations(values)
+        return values
     if image_shape is None:
         raise InputError(f"{gaze.name}: its coordinates are pixels, so the picture's size is needed (--image-size WxH)")
     size = image_shape[::-1]
     _check_scale(gaze, values, size)
     _check_range(gaze, values, (0, 0), size, "the picture's pixels")
     _check_thousands(gaze, values, size)
-    return Fixations((np.maximum(values - 0.5, 0) if gaze.unit == "salient360-2017" else values) / size)
+    return (np.maximum(values - 0.5, 0) if gaze.unit == "salient360-2017" else values) / size
 
 
 def _usable_rows(gaze: _Gaze) -> tuple[_Gaze, Float[np.ndarray, "n 2"]]:

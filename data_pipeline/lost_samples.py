@@ -31,11 +31,19 @@ _STAND_INS = [(0, 0), (-1, -1), (-180, 90), (-180, -90)]
 _IMPOSSIBLE = [-99, -999, -9999, -99999, -32768, 9999, 99999, 32767, 65535]
 
 
+def is_flag(heading: str) -> bool:
+    return _key(heading) in _EVENTS or bool(_FLAG.fullmatch(_key(heading)))
+
+
+def _key(heading: object) -> str:
+    return re.sub(r"[\W_]", "", str(heading)[:80].lower())
+
+
 def flagged(table: pd.DataFrame, name: object) -> Rows:
     """The rows that a column such as `valid`, `blink` or `confidence` disowns. One good eye is enough."""
     lost, eyes, flags = np.zeros(len(table), bool), dict[str, Rows](), []
     for heading, cells in table.items():
-        key = re.sub(r"[\W_]", "", str(heading)[:80].lower())
+        key = _key(heading)
         if key in _EVENTS:
             lost |= cells.str.lower().str.fullmatch(_LOST_EVENTS).to_numpy(bool)
         elif kind := _FLAG.fullmatch(key):

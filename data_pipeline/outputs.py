@@ -18,6 +18,8 @@ LEDGER = ".sal360-outputs"
 # Pictures also say so in a comment, which stays with them when they are copied.
 SIGNATURE = "Written by sal360"
 TRUTH_SIGNATURE = "Ground truth written by sal360"
+DATA_MAKERS = ("scenes", "fixations")  # The commands whose files are inputs to others.
+BY_PRODUCTS = "fixations (to inspect)"  # Its samples and scanpaths, which are not.
 
 
 class Origins:
@@ -67,7 +69,7 @@ class Outputs:
         ):
             return  # These sign alike.
         whose = "was changed after sal360 wrote it" if was_written else "sal360 has no record of writing"
-        whose = f"`sal360 {origin}` wrote" if origin else whose
+        whose = f"`sal360 {origin.split()[0]}` wrote" if origin else whose
         raise InputError(f"{path}: the output would overwrite a file that {whose}; write elsewhere, or add --overwrite")
 
     def write(self, path: Path, content: bytes) -> None:

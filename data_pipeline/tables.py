@@ -1,16 +1,18 @@
 """Tables of text, as people, spreadsheets and scripts save them."""
 
+import contextlib
 import csv
 import io
 import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.text import read_text
+from sal360_jax.data_pipeline.text import open_text
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 2000
@@ -18,7 +20,7 @@ _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_ROWS = 100
 _TWO_NUMBERS = re.compile(r"\d\W*[,;|\s]\W*\d")
 _COMMENT = re.compile(r"\s*(#(\s|$)|```)")
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 # A separator that can only group thousands: a space, or one of two different marks.
 _GROUPING = re.compile(r"(?<=\d)([\s\ufffd](?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},))")
 
@@ -26,34 +28,47 @@ _GROUPING = re.compile(r"(?<=\d)([\s\ufffd](?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},)
 ColumnFinder = Callable[[list[str]], list[int] | None]
 
 
+class Form(NamedTuple):
+    """How a table lies in its file."""
+
+    header: list[str]
+    delimiter: str
+    start: int  # The lines above its first row.
+    heading: str  # The header's line, which may come again among the rows.
+    columns: list[int]  # Those that must hold numbers.
+
+    def cells(self, line: str) -> list[str]:
+        return split_cells(line, self.delimiter)
+
+
 def read_lines(path: Path) -> list[str]:
     require(path.stat().st_size <= MAX_BYTES, f"{path}: larger than the limit of 256 MiB for a table")
-    return [line.rstrip("\n") for line in io.StringIO(read_text(path).replace("\0", ""), newline=None)]
+    with open_text(path) as file:
+        return [line.rstrip("\n").replace("\0", "") for line in file]
 
 
 def parse_table(path: Path, lines: list[str], find_columns: ColumnFinder) -> pd.DataFrame | None:
     """The cells as text, by their header's names and their rows' numbers. None if there is no header."""
-    try:
-        found = _find_header(lines, find_columns)
-        return _table_under(path, lines, find_columns, *found) if found else None
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table ({error})") from None
+    form = find_form(path, lines, find_columns)
+    return parse_rows(path, lines[form.start :], form, form.start + 1).set_axis(form.header, axis=1) if form else None
 
 
 def to_numbers(cells: pd.Series) -> pd.Series:
     """With a decimal point or comma, and NaN for what is no number."""
-    is_plain = cells.str.fullmatch(_NUMBER)
+    is_plain = cells.str.fullmatch(NUMBER)
     if not is_plain.all():
         cells = cells.str.normalize("NFKC").str.replace(_GROUPING, "", regex=True).str.strip("'°\ufffd ")
         cells = cells.str.replace("−", "-").str.replace(",", ".")
-        cells = cells.where(cells.str.fullmatch(_NUMBER))
+        cells = cells.where(cells.str.fullmatch(NUMBER))
     return cells.astype(float)
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def split_cells(line: str, delimiter: str) -> list[str]:
     # Between spaces, a unit in brackets belongs to the name before it.
     line = re.sub(r" +(?=[(\[])", "", line.strip()) if delimiter == " " else line
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    with contextlib.suppress(csv.Error):  # A cell of over 128 KiB.
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    return []
 
 
 def _find_header(lines: list[str], find_columns: ColumnFinder) -> tuple[int, str] | None:
@@ -62,16 +77,19 @@ def _find_header(lines: list[str], find_columns: ColumnFinder) -> tuple[int, str
     for index, line in enumerate(lines[:_HEADER_SEARCH_ROWS]):
         if found and _TWO_NUMBERS.search(line[:1000]) and not _COMMENT.match(line):
             break
-        delimiter = next((mark for mark in _DELIMITERS if find_columns(_cells(line, mark))), None)
+        delimiter = next((mark for mark in _DELIMITERS if find_columns(split_cells(line, mark))), None)
         found = (index, delimiter) if delimiter else found
     return found
 
 
-def _table_under(path: Path, lines: list[str], find_columns: ColumnFinder, start: int, delimiter: str) -> pd.DataFrame:
-    header, heading = _cells(lines[start], delimiter), lines[start].strip()
+def find_form(path: Path, lines: list[str], find_columns: ColumnFinder) -> Form | None:
+    """It needs only the file's first lines."""
+    if not (found := _find_header(lines, find_columns)):
+        return None
+    start, delimiter = found
+    header, heading = split_cells(lines[start], delimiter), lines[start].strip()
     require(len(header) <= MAX_COLUMNS, f"{path}: has more than the limit of {MAX_COLUMNS:,} columns")
-    rows = ["" if row.strip() == heading or _COMMENT.match(row) else row for row in lines[start + 1 :]]
-    some = [row for row in rows[:1000] if re.search(r"\d", row)][:20]
+    some = [row for row in _without_notes(lines[start + 1 :][:1000], heading) if re.search(r"\d", row)][:20]
     # np.savetxt puts "# " before whatever header it is given, and may part the numbers in another way.
     is_marked = delimiter == " " and header[0] in ("#", "%", "//")
     if some and not _fits(some, delimiter, len(header)) and not _fits(some, delimiter, len(header) - is_marked):
@@ -81,26 +99,31 @@ def _table_under(path: Path, lines: list[str], find_columns: ColumnFinder, start
         header = header[1:]
     elif len(some) > 1 and _fits(some, delimiter, len(header) + 1) and _count_up(some, delimiter):
         header = ["", *header]
+    return Form(header, delimiter, start + 1, heading, find_columns(header) or [])
 
-    columns = find_columns(header) or []
-    rows = [row.rstrip(delimiter + " ") for row in rows]
-    table = _parse_despite_quotes(path, rows, delimiter, len(header), columns, start + 2)
+
+def parse_rows(path: Path, lines: list[str], form: Form, first_number: int) -> pd.DataFrame:
+    """The cells as text, by their columns' places and their rows' numbers."""
+    rows = [row.rstrip(form.delimiter + " ") for row in _without_notes(lines, form.heading)]
+    table = _parse_despite_quotes(path, rows, form.delimiter, len(form.header), form.columns, first_number)
     filled = (table != "").to_numpy(bool).sum(axis=1)
     table = table[filled > table[0].str.startswith("#").to_numpy(bool)]
-    if delimiter == " " and len(table):
-        table = _without_gaps(path, table, columns)
-    return table.set_axis(header, axis=1)
+    return _without_gaps(path, table, form.columns) if form.delimiter == " " and len(table) else table
+
+
+def _without_notes(lines: list[str], heading: str) -> list[str]:
+    return ["" if line.strip() == heading or _COMMENT.match(line) else line for line in lines]
 
 
 def _fits(rows: list[str], delimiter: str, count: int | None = None) -> bool:
     """Whether most rows have this many cells, or else several."""
-    counts = [len(_cells(row, delimiter)) for row in rows]
+    counts = [len(split_cells(row, delimiter)) for row in rows]
     return 2 * sum(found == count if count else found > 1 for found in counts) > len(rows)
 
 
 def _count_up(rows: list[str], delimiter: str) -> bool:
     """Whether the first cells number the rows. Such a column may be named "#", or by R and pandas not at all."""
-    names = [_cells(row, delimiter)[0][:18] for row in rows]
+    names = [split_cells(row, delimiter)[0][:18] for row in rows]
     return all(map(str.isdecimal, names)) and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(names))
 
 

@@ -9,7 +9,7 @@ from sal360_jax.data_pipeline.errors import counted, first_few, remark
 from sal360_jax.data_pipeline.files import find_files, index_by_name, index_by_stem, name_key, relative_stem
 from sal360_jax.data_pipeline.fixations import GAZE_SUFFIXES
 from sal360_jax.data_pipeline.maps import MAP_SUFFIXES
-from sal360_jax.data_pipeline.outputs import Origins
+from sal360_jax.data_pipeline.outputs import BY_PRODUCTS, DATA_MAKERS, Origins
 from sal360_jax.data_pipeline.pictures import OTHER_PICTURE_SUFFIXES, PICTURE_SUFFIXES
 
 # What may follow a picture's stem in the name of its label.
@@ -21,7 +21,7 @@ _GAZE_TAG = re.compile(rf"({_PICTURE_ENDING}|[-_. ](fix|fixations?|gaze))$")
 def find_pictures(folder: Path) -> list[Path]:
     """Less the maps and overlays that were predicted into it."""
     origins, files = Origins(), find_files(folder)
-    own = {path for path in files if origins.recorded(path) not in (None, "scenes")}
+    own = {path for path in files if origins.recorded(path) not in (None, *DATA_MAKERS)}
     pictures = [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES and path not in own]
     stems = {name_key(relative_stem(path, folder)) for path in pictures}
     others = [path for path in files if path.suffix.lower() in OTHER_PICTURE_SUFFIXES]
@@ -77,7 +77,8 @@ def _by_picture(
 
 def _strays(folder: Path | None, labels: Mapping[str, Path], pictures: Collection[str]) -> list[Path]:
     used = {labels[key].with_suffix("") for key in pictures if key in labels}
-    files = [path for path in find_files(folder) if path.with_suffix("") not in used]
+    origins, unused = Origins(), (path for path in find_files(folder) if path.with_suffix("") not in used)
+    files = [path for path in unused if origins.recorded(path) != BY_PRODUCTS]
     return [path for path in files if not re.match(r"(?i)(readme|licen[cs]e|thumbs\.db|desktop\.ini)", path.name)]
 
 

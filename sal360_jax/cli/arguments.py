@@ -20,8 +20,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, add_arguments, summary in [
         ("predict", _predict, "write saliency maps of panoramas"),
         ("train", _train, "train a network, or resume its run"),
-        ("evaluate", _evaluate, "score a model or a folder of maps on a dataset"),
+        ("evaluate", _evaluate, "score and compare models or folders of maps on a dataset"),
+        ("cross-validate", _cross_validate, "train on parts of a dataset, and score each picture as a new one"),
         ("calibrate", _calibrate, "fit a model's contrast, blur and latitude prior to your own gaze"),
+        ("fixations", _fixations, "find fixations in a headset's raw logs, and make a dataset of them"),
         ("density", _density, "make ground-truth maps from fixation files"),
         ("stages", _stages, "score and draw each stage of an MRGAN360 model"),
         ("reproduce", _reproduce, "train a paper's model and its ablations, and print its tables"),
@@ -159,12 +161,61 @@ def _train(parser: argparse.ArgumentParser) -> None:
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     _add_dataset(parser)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", type=_home, action=_Once, metavar="M", help=_MODEL_HELP)
-    source.add_argument("--predictions", action=_Once, type=_path, metavar="DIR", help="maps named after the pictures")
+    parser.add_argument("--model", type=_home, action="append", dest="sources", metavar="M", help=_MODEL_HELP)
+    parser.add_argument("--predictions", type=_path, action="append", dest="sources", metavar="DIR", help="maps named after the pictures")
+    parser.epilog = "Give --model and --predictions as often as you like: every pair is then tested."
+    _add_ceiling(parser)
     parser.add_argument("--json", type=_path, metavar="FILE", help="write the scores of every image")
+    parser.add_argument("--csv", type=_path, metavar="FILE", help="write the table for a spreadsheet")
+    parser.add_argument("--latex", type=_path, metavar="FILE", help="write the table for \\input in a paper")
     parser.add_argument("--report", type=_path, metavar="FILE.html", help="write a page with every image, worst first")
     _add_model_options(parser)
+
+
+def _add_ceiling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ceiling", action="store_true", help="add how well the observers predict each other")
+
+
+def _cross_validate(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Name the data as for train: --config.data.labelled=DIR"
+    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="as in configs/dino360.py:finetune")
+    parser.add_argument("--folds", type=_count, default=5, metavar="N", help="default: 5")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets the tables, and each fold's run")
+    _add_ceiling(parser)
+
+
+def _fixations(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", type=_path, nargs="+", metavar="LOG_OR_FOLDER")
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR")
+    add = parser.add_argument
+    add("--samples", action="store_true", help="also write every valid sample")
+    add("--head-only", action="store_true", help="take the head's direction in place of the gaze")
+    add("--eye", choices=["left", "right", "both"], default="", help="default: both; in Salient360!'s logs, right")
+    add("--threshold", type=float, metavar="DEGREES_A_SECOND", help="default: 120, and 20 for a head")
+    add("--min-duration", type=float, metavar="SECONDS", help="default: 0.08")
+
+    add = parser.add_argument_group("where the picture lies (applied in this order)").add_argument
+    add("--yaw-column", default="", metavar="COLUMN", help="the degrees by which the picture is turned to the right")
+    add("--mirror", action="store_true", help="negate every longitude")
+    add("--yaw-offset", type=float, default=0.0, metavar="DEGREES", help="add this to every longitude")
+
+    add = parser.add_argument_group("a study (--names or --stimulus-column makes --out a dataset)").add_argument
+    add("--stimuli", type=_path, metavar="PICTURE_OR_FOLDER", help="what was shown; scanpaths are drawn over it")
+    add("--names", metavar="PATTERN", help="how the logs are named, as in '{observer}_{stimulus}' or '{observer}/*_{stimulus}'")
+    add("--stimulus-column", default="", metavar="COLUMN")
+    add("--observer-column", default="", metavar="COLUMN", help="default: one like observer, participant or subject")
+    _add_projection(parser)
+
+    summary = "X,Y,Z are columns' names, or their numbers if there is no header. Write --gaze=-X,Y,Z to negate one."
+    group = parser.add_argument_group("a log of another kind (without --time, these amend a known kind)", summary)
+    add, head = group.add_argument, group.add_mutually_exclusive_group()
+    add("--time", action=_Once, metavar="COLUMN:s|ms|us|ns")
+    head.add_argument("--head-euler", action=_Once, metavar="X,Y,Z[:rad]", help="pitch, yaw and roll")
+    head.add_argument("--head-quaternion", action=_Once, metavar="X,Y,Z,W")
+    add("--gaze", action="append", metavar="X,Y,Z", help="a direction, or X,Y,Z,W of a rotation; twice for two eyes")
+    add("--gaze-frame", type=str.lower, choices=["head", "world"], help="default: head")
+    add("--axes", type=str.lower, choices=["unity", "openxr"], help="forward is z, or -z; default: unity")
+    add("--valid", action="append", metavar="COLUMN=VALUE", help="or COLUMN>=VALUE; all that are given must hold")
 
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:
@@ -231,3 +282,4 @@ def _export(parser: argparse.ArgumentParser) -> None:
 def _scenes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=_path, required=True, metavar="DIR")
     parser.add_argument("--count", type=_count, default=8, metavar="N", help="default: 8")
+    parser.add_argument("--observers", type=_count, metavar="N", help="also write simulated headset logs of so many")

@@ -53,7 +53,7 @@ def _gaze_by_map(
         except InputError as error:
             errors.append(error)
             continue
-        for name, (points, _) in parts.items():
+        for name, (points, *_) in parts.items():
             job = Job(table.source, Path(table.stem.parent, name))
             if len(parts) == 1:
                 alone.append((table, name_key(str(job.stem)), points))

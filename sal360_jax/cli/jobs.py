@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sal360_jax.data_pipeline.errors import InputError, counted, first_few, remark, require
 from sal360_jax.data_pipeline.files import find_files, name_key
-from sal360_jax.data_pipeline.outputs import Origins, Outputs, identity
+from sal360_jax.data_pipeline.outputs import DATA_MAKERS, Origins, Outputs, identity
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Job:
         return self.stem.with_name(self.stem.name + ending)
 
 
-def plan_jobs(inputs: Sequence[Path], suffixes: Collection[str], out: Path) -> tuple[list[Job], list[InputError]]:
-    """A job for each file, and an error for each input that gives none."""
+def plan_jobs(inputs: Sequence[Path], suffixes: Collection[str], out: Path, makers: Collection[str] = DATA_MAKERS) -> tuple[list[Job], list[InputError]]:
+    """A job for each file, and an error for each input that gives none. In folders, only `makers`' outputs count."""
     require(out.is_dir() or not out.exists(), f"{out}: --out must be a folder")
-    names, errors = _gather(inputs, suffixes)
+    names, errors = _gather(inputs, suffixes, makers)
     # Files that would share a stem keep their endings, and if that is not enough their folders' names.
     stems = {source: name.with_suffix("") for source, name in names.items()}
     for rename in (lambda source: names[source], lambda source: source.absolute().parent.name / names[source]):
@@ -48,13 +48,13 @@ def safe_jobs(jobs: Sequence[Job], endings: Sequence[str], outputs: Outputs) -> 
     return safe, errors
 
 
-def _gather(inputs: Sequence[Path], suffixes: Collection[str]) -> tuple[dict[Path, Path], list[InputError]]:
+def _gather(inputs: Sequence[Path], suffixes: Collection[str], makers: Collection[str]) -> tuple[dict[Path, Path], list[InputError]]:
     """Each file, once, with its path below the folder that the user named."""
     found: dict[Path, tuple[Path, Path]] = {}
     errors = []
     for given in inputs:
         if given.is_dir():
-            files = {path: path.relative_to(given) for path in _usable_files(given, suffixes)}
+            files = {path: path.relative_to(given) for path in _usable_files(given, suffixes, makers)}
         else:
             files = {given: Path(given.name)} if given.exists() else {}
         if not files:
@@ -65,10 +65,10 @@ def _gather(inputs: Sequence[Path], suffixes: Collection[str]) -> tuple[dict[Pat
     return dict(found.values()), errors
 
 
-def _usable_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def _usable_files(folder: Path, suffixes: Collection[str], makers: Collection[str]) -> list[Path]:
     """Earlier outputs are passed over, and files of other kinds are named."""
     origins = Origins()
-    files = [path for path in find_files(folder) if origins.command(path) in (None, "scenes")]
+    files = [path for path in find_files(folder) if origins.command(path) in (None, *makers)]
     if others := [path for path in files if path.suffix.lower() not in suffixes]:
         kinds = first_few([*{path.suffix.lower(): path.name for path in reversed(others)}.values()], 8)
         remark(f"{folder}: left out {counted(len(others), 'file')} that this command does not read, such as {kinds}")

@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None, *, is_program: bool = False) -> int:
     try:
         if getattr(arguments, "code", None):
             run_file(arguments.code)
-        return importlib.import_module(f"sal360_jax.cli.{arguments.command}").run(arguments) or 0
+        command = importlib.import_module(f"sal360_jax.cli.{arguments.command.replace('-', '_')}")
+        return command.run(arguments) or 0
     except (InputError, OSError) as error:
         complain(error)
         return 1

@@ -44,14 +44,18 @@ def write_scenes(folder: Path, part: str, count: int) -> None:
 def scene_files(part: str, count: int) -> Iterator[tuple[str, bytes]]:
     """A dataset in the folder layout. No scene is in two parts."""
     for number in range(count):
-        random = np.random.default_rng([list(COUNTS).index(part), number])
-        pixels, header, gaze = (_photograph if part == "flat" else _panorama)(random)
+        pixels, header, gaze = make_scene(part, number)
         photo = io.BytesIO()
         Image.fromarray(pixels).save(photo, "JPEG", quality=92)
         yield f"images/{part}_{number:03}.jpg", photo.getvalue()
         if part != "unlabelled":
             rows = "".join(f"{first:.2f},{second:.2f}\n" for first, second in gaze)
             yield f"fixations/{part}_{number:03}.csv", f"{header}\n{rows}".encode()
+
+
+def make_scene(part: str, number: int) -> tuple[UInt8[np.ndarray, "h w 3"], str, Float[np.ndarray, "n 2"]]:
+    """Its pixels, and the header and rows of its fixations."""
+    return (_photograph if part == "flat" else _panorama)(np.random.default_rng([list(COUNTS).index(part), number]))
 
 
 def _panorama(random: np.random.Generator) -> tuple[UInt8[np.ndarray, "h w 3"], str, Float[np.ndarray, "n 2"]]:
