@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -134,9 +134,11 @@ class Dataset:
         require(len(missing) < len(self.samples), f"{self}: has no labels (maps/ or fixations/ beside images/)")
         require(not missing, f"{self}: no map and no fixations for {first_few(missing)}")
 
+    def only(self, samples: Iterable[Sample]) -> "Dataset":
+        return dataclasses.replace(self, samples=tuple(samples))
+
     def without_labels(self) -> "Dataset":
-        samples = tuple(Sample(sample.name, sample.image, projection=sample.projection) for sample in self.samples)
-        return dataclasses.replace(self, samples=samples)
+        return self.only(Sample(sample.name, sample.image, projection=sample.projection) for sample in self.samples)
 
 
 def _digest(sample: Sample) -> str:

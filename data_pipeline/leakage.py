@@ -12,6 +12,7 @@ from sal360_jax.data_pipeline.pictures import Picture, read_picture
 Thumbnails = UInt8[np.ndarray, "n 16 32 3"]
 THUMBNAIL_SHAPE = (16, 32)
 SAME_PICTURE_CORRELATION = 0.98
+_SAME_SCENE_CORRELATION = 0.9
 _HASH_BYTES = 16
 _SAME_PICTURE_BITS = 14  # Each bit differs with a chance of angle / 180°, so by about 8 at that correlation.
 
@@ -29,6 +30,25 @@ def find_copies(training: Thumbnails, held_out: Thumbnails) -> dict[int, int]:
         for row in np.flatnonzero(correlation.max(axis=1) >= SAME_PICTURE_CORRELATION):
             copies[start + int(row)] = int(correlation[row].argmax())
     return copies
+
+
+def scene_groups(thumbnails: Thumbnails) -> list[list[int]]:
+    """The panoramas by index, with those together that are alike at any yaw, mirrored or not."""
+    import scipy.fft
+    from scipy.cluster.hierarchy import DisjointSet
+
+    width, turns = THUMBNAIL_SHAPE[1], 4 * THUMBNAIL_SHAPE[1]
+    rings = _signatures(thumbnails).reshape(-1, *THUMBNAIL_SHAPE, 3).transpose(2, 0, 1, 3)
+    spectra = scipy.fft.rfft(rings.reshape(width, len(thumbnails), -1), axis=0)
+    spectra[-1] /= np.sqrt(2)  # Between whole pixels, the highest frequency is counted twice.
+    groups = DisjointSet(range(len(thumbnails)))
+    for own in range(1, len(thumbnails)):
+        # A circular correlation with each earlier one. Without the conjugate, it is the mirror image's.
+        products = spectra[:, :own] @ np.stack([spectra[:, own].conj(), spectra[:, own]], axis=-1)
+        best = scipy.fft.irfft(products, turns, axis=0).max(axis=(0, 2)) * turns / width
+        for other in np.flatnonzero(best >= _SAME_SCENE_CORRELATION).tolist():
+            groups.merge(own, other)
+    return sorted(map(sorted, groups.subsets()))
 
 
 def add_hashes(hashes: str, thumbnails: Thumbnails) -> str:

@@ -51,7 +51,9 @@ def first_lines(path: Path) -> list[str]:
     require(size <= MAX_BYTES, f"{path}: larger than the limit of 8 GiB for a log; split it")
     with open_text(path) as file:
         lines = file.read(_LONGEST_LINE).replace("\0", "").split("\n")
-    require(len(lines) * size / _LONGEST_LINE <= MAX_ROWS, f"{path}: longer than the limit of 40 million rows; split it")
+    require(
+        len(lines) * size / _LONGEST_LINE <= MAX_ROWS, f"{path}: longer than the limit of 40 million rows; split it"
+    )
     return lines
 
 
@@ -99,6 +101,10 @@ def _parse_tidy(text: str, count: int, form: Form, places: Collection[int]) -> d
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != count or len(form.cells(first)) > width + has_spare or (has_spare and any(table[-1].unique().to_pylist())):
+    if (
+        len(table) != count
+        or len(form.cells(first)) > width + has_spare
+        or (has_spare and any(table[-1].unique().to_pylist()))
+    ):
         return None
     return {place: pc.ascii_trim(table[f"f{place}"].combine_chunks().fill_null(""), ' \t"') for place in places}

@@ -9,8 +9,8 @@ from sal360_jax.data_pipeline.errors import require
 from sal360_jax.data_pipeline.eye_tracking.logs import Samples
 from sal360_jax.data_pipeline.eye_tracking.poses import Directions, unit
 
-EYE_THRESHOLD, MIN_DURATION = 120.0, 0.08  # Degrees a second, and seconds: the Salient360! Toolbox's.
-HEAD_THRESHOLD = 20.0
+EYE_THRESHOLD = 120.0  # Degrees a second, as in the Salient360! Toolbox.
+HEAD_THRESHOLD = 20.0  # In real traces, the head then stays within 5° of a run's mean.
 _RATES = (2, 5000)  # Samples a second. Beyond these the time's unit must be wrong.
 _SHORTEST_SACCADE, _LARGEST_NOISE = 0.01, 3.0  # Seconds and degrees. A fast run that is below both is noise.
 _TURNING = 20.0  # Degrees a second.
@@ -60,7 +60,9 @@ def find_fixations(track: Track, threshold: float, min_duration: float) -> Scanp
     time, gaze, _ = track.samples
     is_fast = degrees_between(gaze[:-1], gaze[1:]) > threshold * np.diff(time)
     first, last = _runs(is_fast)
-    is_noise = (time[last] - time[first] < _SHORTEST_SACCADE) & (degrees_between(gaze[first], gaze[last]) < _LARGEST_NOISE)
+    is_noise = (time[last] - time[first] < _SHORTEST_SACCADE) & (
+        degrees_between(gaze[first], gaze[last]) < _LARGEST_NOISE
+    )
     is_fast[is_fast] = np.repeat(~is_noise, last - first)
     first, last = _runs(~is_fast & ~track.is_gap)
     is_long = time[last] - time[first] >= min_duration - 1e-9

@@ -82,7 +82,7 @@ KINDS = (
             Pose("vector", _each("rightGazeDir.")),
         ),
         eye="right",
-        caveat="the picture is turned in the world; to lay the gaze on it, give --yaw-column sphere_yaw --yaw-offset -90",
+        caveat="the picture is turned in the world; for gaze on it, give --yaw-column sphere_yaw --yaw-offset -90",
     ),
     Kind(
         "Vive, through SRanipal",
@@ -137,13 +137,13 @@ KINDS = (
         "head quaternions by viewpoint",
         ("timestamp", "s"),
         other_columns=("viewpoint", "w", "x", "y", "z"),
-        refusal="its quaternions were made from Euler angles in another order than Unity's; give the file of the angles",
+        refusal="it was made from Euler angles in another order than Unity's; give the file of those angles",
     ),
     Kind(
         "Pupil Labs glasses",
         ("timestamp [ns]", "ns"),
         other_columns=("azimuth [deg]", "elevation [deg]"),
-        refusal="its gaze is relative to the head, and it has no head rotation (nor has Pupil Invisible's imu.csv a yaw)",
+        refusal="its gaze is relative to the head, and it has no head rotation (Invisible's imu.csv has no yaw)",
     ),
     Kind(
         "the motion sensor of Pupil Labs glasses",

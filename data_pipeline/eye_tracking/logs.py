@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from sal360_jax.data_pipeline import labels, lost_samples
 from sal360_jax.data_pipeline.errors import InputError, remark, require
 from sal360_jax.data_pipeline.eye_tracking.kinds import SECONDS, Kind
-from sal360_jax.data_pipeline.eye_tracking.poses import Columns, Directions, read_looks, unit
+from sal360_jax.data_pipeline.eye_tracking.poses import Columns, Directions, read_looks, turned_right, unit
 from sal360_jax.data_pipeline.eye_tracking.recognition import missing_column, places_of, recognise
 from sal360_jax.data_pipeline.long_tables import Block, map_blocks
 from sal360_jax.data_pipeline.tables import Form
@@ -76,14 +76,16 @@ def read_log(path: Path, reading: Reading) -> Log:
     samples = samples._replace(time=(samples.time - samples.time[0]) * SECONDS[kind.time[1]])
     _require_gaze(path, kind, samples)
     _require_degrees(path, np.array([part.euler_range for part in parts]))
-    table = pd.DataFrame({name: pa.chunked_array([part.texts[name] for part in parts]).to_pandas() for name in parts[0].texts})
+    table = pd.DataFrame(
+        {name: pa.chunked_array([part.texts[name] for part in parts]).to_pandas() for name in parts[0].texts}
+    )
     if kind.eye_column:
         is_first = table[kind.eye_column].str.match("0").to_numpy(bool) | (np.arange(len(table)) == 0)
         samples, table = _with_eyes_joined(samples, np.flatnonzero(is_first)), table[is_first]
     if stimulus and not reading.stimulus_column and (count := table[stimulus].nunique()) > 1:
         remark(f"{path}: has {count:,} values in {stimulus!r}. If they are pictures, give that as --stimulus-column.")
     if kind.caveat and not reading.yaw_column:
-        remark(f"In logs of the kind \"{kind.name}\", {kind.caveat}.")
+        remark(f'In logs of the kind "{kind.name}", {kind.caveat}.')
     return Log(kind, _trials(path, samples, table, observer, reading.stimulus_column))
 
 
@@ -140,13 +142,10 @@ def _flagged(path: Path, flags: Mapping[str, pa.Array], is_row: Bool[np.ndarray,
     try:
         is_lost[is_row] = lost_samples.flagged(pa.table(flags).filter(is_row).to_pandas(), path)
     except InputError:
-        raise InputError(f"{path}: say which values of {' and '.join(flags)} are good, as in --valid COLUMN=VALUE") from None
+        raise InputError(
+            f"{path}: say which values of {' and '.join(flags)} are good, as in --valid COLUMN=VALUE"
+        ) from None
     return is_lost
-
-
-def turned_right(directions: Directions, degrees: Float[np.ndarray, "n"] | float) -> Directions:
-    (x, y, z), sine, cosine = directions.T, np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
-    return np.column_stack([x * cosine + z * sine, y, z * cosine - x * sine]).astype(np.float32)
 
 
 def _require_gaze(path: Path, kind: Kind, samples: Samples) -> None:
@@ -175,11 +174,13 @@ def _with_eyes_joined(samples: Samples, firsts: np.ndarray) -> Samples:
 def _trials(path: Path, samples: Samples, table: pd.DataFrame, observer: str, stimulus: str) -> list[Trial]:
     if not (observer or stimulus):
         return [Trial("", "", samples)]
-    keys = pd.DataFrame({"observer": labels.filled_down(table[observer]) if observer else "", "stimulus": ""}, table.index)
+    keys = pd.DataFrame(
+        {"observer": labels.filled_down(table[observer]) if observer else "", "stimulus": ""}, table.index
+    )
     if stimulus:
         cells = labels.without_nothings(table[stimulus])
         keys["stimulus"] = labels.pictures_by_row(cells, labels.picture_names([*cells.unique()], path), path)
         require(keys["stimulus"].notna().any(), f"{path}: its column {stimulus!r} names no picture")
     groups = keys.groupby(["observer", "stimulus"], sort=False).indices
     require(len(groups) <= labels.MAX_STIMULI, f"{path}: holds more than the limit of {labels.MAX_STIMULI:,} trials")
-    return [Trial(*key, samples.only(rows)) for key, rows in groups.items() if not pd.isna(key[1])]
+    return [Trial(who, what, samples.only(rows)) for (who, what), rows in groups.items() if not pd.isna(what)]

@@ -72,11 +72,11 @@ class Looks(NamedTuple):
 def read_looks(columns: Columns, kind: Kind) -> Looks:
     handedness = np.array([1, 1, -1 if kind.axes == "openxr" else 1])
     forward, nothing = _Z * handedness, np.full((len(columns.block.rows), 3), np.nan)
-    head = kind.head and _values(columns, kind.head)
+    head = _values(columns, kind.head) if kind.head else nothing
     facing = _pointing(kind.head, head, forward) if kind.head else nothing
     gaze = facing
     if kind.eyes:
-        gaze = unit(sum(np.nan_to_num(_pointing(eye, _values(columns, eye), forward)) for eye in kind.eyes))
+        gaze = unit(np.nansum([_pointing(eye, _values(columns, eye), forward) for eye in kind.eyes], axis=0))
         gaze = _turned(kind.head, head, gaze) if kind.head and kind.frame == "head" else gaze
     gaze = np.where(columns.obey(kind.valid)[:, None], gaze, np.nan)
     euler = head if kind.head and kind.head.form == "euler" else None
@@ -87,6 +87,11 @@ def unit(vectors: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
     """NaN where a vector has no length."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
     return vectors / np.where(lengths > 1e-6, lengths, np.nan)
+
+
+def turned_right(directions: Directions, degrees: Float[np.ndarray, "n"] | float) -> Directions:
+    (x, y, z), sine, cosine = directions.T, np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+    return np.column_stack([x * cosine + z * sine, y, z * cosine - x * sine]).astype(np.float32)
 
 
 def _values(columns: Columns, pose: Pose) -> Float[np.ndarray, "n d"]:

@@ -19,16 +19,17 @@ _HOW_TO_DESCRIBE = "describe it with --time, --gaze, and --head-euler or --head-
 
 
 def recognise(path: Path, described: dict[str, Any]) -> tuple[Kind, Form]:
-    """`described` holds fields of a Kind. With a time they are the whole description; without, they amend a known one."""
+    """`described` holds fields of a Kind. With a time they stand alone; without, they amend a known kind."""
     lines = first_lines(path)
     require(any(map(str.strip, lines)), f"{path}: is empty")
     kinds: Sequence[Kind] = KINDS
     if "time" in described:
-        kinds = [Kind("as described", **{"frame": "head" if "head" in described else None} | described)]
+        blank = Kind("as described", described["time"], frame="head" if "head" in described else None)
+        kinds = [dataclasses.replace(blank, **described)]
 
     def find_columns(header: list[str]) -> list[int] | None:
         kind = _first_fit(kinds, header)
-        return kind and [places_of(name, header)[0] for name in kind.columns]
+        return [places_of(name, header)[0] for name in kind.columns] if kind else None
 
     form = tables.find_form(path, lines, find_columns)
     kind = form and _first_fit(kinds, form.header)

@@ -1,58 +1,79 @@
-"""Whose a log is, and of which picture."""
+"""From one log of a study to its observers' scanpaths on their pictures."""
 
 import dataclasses
-import re
+import math
 from pathlib import Path
+from typing import NamedTuple
 
-from sal360_jax.data_pipeline.errors import InputError, did_you_mean, require
-from sal360_jax.data_pipeline.files import index_by_name, name_key
-from sal360_jax.data_pipeline.labels import picture_names
-from sal360_jax.data_pipeline.layouts.pairing import find_pictures
+import numpy as np
 
-# A picture's name is the more likely to hold the separator, so it takes what is in doubt.
-_FIELDS = {"{observer}": "(?P<observer>[^/]+?)", "{stimulus}": "(?P<stimulus>[^/]+)", "*": "[^/]*?"}
+from sal360_jax.data_pipeline.errors import counted, remark, require
+from sal360_jax.data_pipeline.eye_tracking import detection
+from sal360_jax.data_pipeline.eye_tracking.detection import Scanpath, Track
+from sal360_jax.data_pipeline.eye_tracking.logs import Reading, Trial, read_log
+from sal360_jax.data_pipeline.eye_tracking.naming import Names, Stimuli
+from sal360_jax.data_pipeline.eye_tracking.poses import Directions, turned_right
+
+
+class Viewing(NamedTuple):
+    observer: str
+    stimulus: str
+    picture: Path | None
+    track: Track
+    scanpath: Scanpath
 
 
 @dataclasses.dataclass(frozen=True)
-class Names:
-    """A pattern for the end of a log's path, like "{observer}/trial_*_{stimulus}"."""
-
-    pattern: str
+class Study:
+    reading: Reading
+    names: Names | None
+    stimuli: Stimuli | None
+    threshold: float | None
+    min_duration: float
+    mirror: bool
+    yaw_offset: float
 
     def __post_init__(self) -> None:
-        fields = re.findall(r"\{.*?\}", self.pattern)
-        is_sound = fields and len({*fields}) == len(fields) and {*fields} <= _FIELDS.keys()
-        require(is_sound, f"--names {self.pattern!r}: use {{observer}}, {{stimulus}} or both, once each, and * for the rest")
-        require(self.pattern.count("*") <= 4, "--names takes at most four *")
+        require(self.threshold is None or 0 < self.threshold < math.inf, "--threshold must be above 0")
+        require(0 <= self.min_duration < 10, "--min-duration is in seconds, from 0 to below 10, as in 0.08")
+        require(math.isfinite(self.yaw_offset), "--yaw-offset must be a number of degrees")
 
-    def read(self, path: Path) -> dict[str, str]:
-        parts = re.split(r"(\{.*?\}|\*)", self.pattern.replace("\\", "/"))
-        expression = "(?i)(?:.*/)?" + "".join(_FIELDS.get(part) or re.escape(part) for part in parts)
-        for spelling in (path.absolute().with_suffix(""), path.absolute()):
-            if match := re.fullmatch(expression, spelling.as_posix()):
-                found = match.groupdict()
-                return found | {"stimulus": name for name in picture_names([found.get("stimulus", "")], path).values()}
-        raise InputError(f"{path}: its name does not fit --names {self.pattern!r}")
+    @property
+    def names_stimuli(self) -> bool:
+        return bool(self.reading.stimulus_column or (self.names and "{stimulus}" in self.names.pattern))
 
+    def placed(self, directions: Directions) -> Directions:
+        """From the world's frame to the picture's."""
+        return turned_right(directions * np.array([-1 if self.mirror else 1, 1, 1], np.float32), self.yaw_offset)
 
-class Stimuli:
-    """A folder of pictures by their stems, or one picture that all logs are of."""
+    def read(self, path: Path) -> tuple[list[Viewing], str]:
+        """Also gives a line on the log's quality."""
+        named = self.names.read(path) if self.names else {}
+        kind, trials = read_log(path, self.reading)
+        threshold = self.threshold or (detection.EYE_THRESHOLD if kind.eyes else detection.HEAD_THRESHOLD)
+        viewings = [self._viewing(path, trial, named, threshold) for trial in trials if self._is_wanted(trial)]
+        require(viewings, f"{path}: its column {self.reading.stimulus_column!r} names none of the --stimuli")
+        tracks, count = [each.track for each in viewings], sum(len(each.scanpath.start) for each in viewings)
+        for doubt in detection.doubts(tracks) if kind.eyes else ():
+            remark(f"{path}: {doubt}.")
+        if not count:
+            remark(f"{path}: nothing stays below {threshold:g}°/s for {self.min_duration:g} s without a gap.")
+        rate = max(tracks, key=lambda track: track.rows).rate
+        lost = sum(track.lost for track in tracks) / sum(track.rows for track in tracks)
+        source = kind.name + ", head only" * (not kind.eyes)
+        return viewings, f"{path}: {source}, {rate:.0f} Hz, {lost:.1%} lost, {counted(count, 'fixation')}"
 
-    def __init__(self, location: Path) -> None:
-        require(location.exists(), f"{location}: no such picture or folder")
-        self.location = location
-        pictures = find_pictures(location) if location.is_dir() else [location]
-        require(pictures, f"{location}: the folder holds no pictures")
-        self.pictures = index_by_name((path.stem, path) for path in pictures)
+    def _is_wanted(self, trial: Trial) -> bool:
+        """A column also names what is shown between pictures, such as a fixation cross."""
+        is_unknown = self.stimuli and trial.stimulus and not self.stimuli.find(trial.stimulus)
+        if is_unknown:
+            remark(f"Left out the rows of {trial.stimulus!r}, since --stimuli has no picture of that name.")
+        return not is_unknown
 
-    def find(self, name: str) -> Path | None:
-        return self.pictures.get(name_key(name))
-
-    def named(self, name: str, source: object) -> Path:
-        if picture := self.find(name):
-            return picture
-        hint = did_you_mean(name, [path.stem for path in self.pictures.values()])
-        raise InputError(f"{source}: {self.location} has no picture named {name!r}{hint}")
-
-    def of_log(self, path: Path) -> Path:
-        return self.named(path.stem, f"{path} (no --names)") if self.location.is_dir() else self.location
+    def _viewing(self, path: Path, trial: Trial, named: dict[str, str], threshold: float) -> Viewing:
+        observer = trial.observer if self.reading.observer_column else named.get("observer", trial.observer)
+        stimulus = trial.stimulus or named.get("stimulus", "")
+        picture = self.stimuli.shown_in(path, stimulus) if self.stimuli else None
+        track = detection.valid_track(trial.samples, str(path))
+        scanpath = detection.find_fixations(track, threshold, self.min_duration)
+        return Viewing(observer or path.stem, picture.stem if picture else stimulus, picture, track, scanpath)

@@ -162,7 +162,14 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     _add_dataset(parser)
     parser.add_argument("--model", type=_home, action="append", dest="sources", metavar="M", help=_MODEL_HELP)
-    parser.add_argument("--predictions", type=_path, action="append", dest="sources", metavar="DIR", help="maps named after the pictures")
+    parser.add_argument(
+        "--predictions",
+        type=_path,
+        action="append",
+        dest="sources",
+        metavar="DIR",
+        help="maps named after the pictures",
+    )
     parser.epilog = "Give --model and --predictions as often as you like: every pair is then tested."
     _add_ceiling(parser)
     parser.add_argument("--json", type=_path, metavar="FILE", help="write the scores of every image")
@@ -192,7 +199,7 @@ def _fixations(parser: argparse.ArgumentParser) -> None:
     add("--head-only", action="store_true", help="take the head's direction in place of the gaze")
     add("--eye", choices=["left", "right", "both"], default="", help="default: both; in Salient360!'s logs, right")
     add("--threshold", type=float, metavar="DEGREES_A_SECOND", help="default: 120, and 20 for a head")
-    add("--min-duration", type=float, metavar="SECONDS", help="default: 0.08")
+    add("--min-duration", type=float, default=0.08, metavar="SECONDS", help="default: 0.08")
 
     add = parser.add_argument_group("where the picture lies (applied in this order)").add_argument
     add("--yaw-column", default="", metavar="COLUMN", help="the degrees by which the picture is turned to the right")
@@ -201,7 +208,11 @@ def _fixations(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("a study (--names or --stimulus-column makes --out a dataset)").add_argument
     add("--stimuli", type=_path, metavar="PICTURE_OR_FOLDER", help="what was shown; scanpaths are drawn over it")
-    add("--names", metavar="PATTERN", help="how the logs are named, as in '{observer}_{stimulus}' or '{observer}/*_{stimulus}'")
+    add(
+        "--names",
+        metavar="PATTERN",
+        help="how the logs are named, as in '{observer}_{stimulus}' or '{observer}/*_{stimulus}'",
+    )
     add("--stimulus-column", default="", metavar="COLUMN")
     add("--observer-column", default="", metavar="COLUMN", help="default: one like observer, participant or subject")
     _add_projection(parser)
@@ -212,10 +223,22 @@ def _fixations(parser: argparse.ArgumentParser) -> None:
     add("--time", action=_Once, metavar="COLUMN:s|ms|us|ns")
     head.add_argument("--head-euler", action=_Once, metavar="X,Y,Z[:rad]", help="pitch, yaw and roll")
     head.add_argument("--head-quaternion", action=_Once, metavar="X,Y,Z,W")
-    add("--gaze", action="append", metavar="X,Y,Z", help="a direction, or X,Y,Z,W of a rotation; twice for two eyes")
+    add(
+        "--gaze",
+        action="append",
+        default=[],
+        metavar="X,Y,Z",
+        help="a direction, or X,Y,Z,W of a rotation; twice for two eyes",
+    )
     add("--gaze-frame", type=str.lower, choices=["head", "world"], help="default: head")
     add("--axes", type=str.lower, choices=["unity", "openxr"], help="forward is z, or -z; default: unity")
-    add("--valid", action="append", metavar="COLUMN=VALUE", help="or COLUMN>=VALUE; all that are given must hold")
+    add(
+        "--valid",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="or COLUMN>=VALUE; all that are given must hold",
+    )
 
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,9 @@ class Job:
         return self.stem.with_name(self.stem.name + ending)
 
 
-def plan_jobs(inputs: Sequence[Path], suffixes: Collection[str], out: Path, makers: Collection[str] = DATA_MAKERS) -> tuple[list[Job], list[InputError]]:
+def plan_jobs(
+    inputs: Sequence[Path], suffixes: Collection[str], out: Path, makers: Collection[str] = DATA_MAKERS
+) -> tuple[list[Job], list[InputError]]:
     """A job for each file, and an error for each input that gives none. In folders, only `makers`' outputs count."""
     require(out.is_dir() or not out.exists(), f"{out}: --out must be a folder")
     names, errors = _gather(inputs, suffixes, makers)
@@ -48,7 +50,9 @@ def safe_jobs(jobs: Sequence[Job], endings: Sequence[str], outputs: Outputs) -> 
     return safe, errors
 
 
-def _gather(inputs: Sequence[Path], suffixes: Collection[str], makers: Collection[str]) -> tuple[dict[Path, Path], list[InputError]]:
+def _gather(
+    inputs: Sequence[Path], suffixes: Collection[str], makers: Collection[str]
+) -> tuple[dict[Path, Path], list[InputError]]:
     """Each file, once, with its path below the folder that the user named."""
     found: dict[Path, tuple[Path, Path]] = {}
     errors = []

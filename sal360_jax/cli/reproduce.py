@@ -12,16 +12,15 @@ from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.evaluation import published
-from sal360_jax.evaluation.comparison import PRIOR, Models, experiment_tables
+from sal360_jax.evaluation.comparison import Models, experiment_tables
 from sal360_jax.evaluation.evaluator import choose_protocol
 from sal360_jax.evaluation.sheets import kept_sheet, score_sheet
+from sal360_jax.evaluation.tables import PRIOR, START
 from sal360_jax.inference.model_file import read_model
 from sal360_jax.inference.predictor import EquatorPrior
 from sal360_jax.training.config import load_config, split_spec
 from sal360_jax.training.data import open_tests
 from sal360_jax.training.experiments import Run, train_all
-
-START = "start"
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -11,10 +11,9 @@ from sal360_jax.evaluation import published
 from sal360_jax.evaluation.evaluator import Scores, mean_scores
 from sal360_jax.evaluation.sheets import FINAL, Sheet
 from sal360_jax.evaluation.stages import WITH_PRIOR
-from sal360_jax.evaluation.statistics import paired_difference
-from sal360_jax.evaluation.tables import ABSENT, HEADINGS, Cells, format_table, plain_rows
+from sal360_jax.evaluation.statistics import Difference, paired_difference
+from sal360_jax.evaluation.tables import HEADINGS, PRIOR, difference_rows, format_table, plain_rows
 
-PRIOR = "equator prior"
 Models = Mapping[str, Sequence[Sheet]]  # A sheet for each seed. The first model is the one under test.
 Rows = dict[str, list[list[Scores]]]  # By seed, then by picture.
 
@@ -58,16 +57,14 @@ def _pairs(names: Sequence[str]) -> list[tuple[str, str]]:
 
 def _tables(rows: Rows, quoted: Mapping[str, Scores]) -> str:
     means = {name: mean_scores([*itertools.chain(*seeds)]) for name, seeds in rows.items()}
-    lines = [line for a, b in _pairs([*rows]) for line in _difference_lines(f"{a} − {b}", rows[a], rows[b])]
+    lines = [line for a, b in _pairs([*rows]) for line in difference_rows(a, b, _differences(rows[a], rows[b]))]
     return f"{format_table(plain_rows(means | {**quoted}))}\n\n{format_table(lines)}"
 
 
-def _difference_lines(name: str, first: list[list[Scores]], second: list[list[Scores]]) -> list[Cells]:
+def _differences(first: list[list[Scores]], second: list[list[Scores]]) -> dict[str, Difference]:
     """Of the metrics that every picture has. A model that was not trained has one seed, which meets all the other's."""
-    means, spans = [name], ["  95% interval"]
-    for metric in HEADINGS:
-        a, b = (np.array([[image.get(metric, np.nan) for image in seed] for seed in side]) for side in (first, second))
-        mean, low, high = paired_difference(a - b)
-        means.append(ABSENT if np.isnan(mean) else f"{mean:+.3f}")
-        spans.append("" if np.isnan(low) else f"{low:+.3f}…{high:+.3f}")
-    return [means, spans]
+
+    def values(seeds: list[list[Scores]], metric: str) -> np.ndarray:
+        return np.array([[image.get(metric, np.nan) for image in seed] for seed in seeds])
+
+    return {metric: paired_difference(values(first, metric) - values(second, metric)) for metric in HEADINGS}

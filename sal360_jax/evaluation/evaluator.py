@@ -1,7 +1,9 @@
 """Scores a model on a dataset."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -9,6 +11,7 @@ from tqdm import tqdm
 from sal360_jax.data_pipeline.dataset import Dataset, Sample
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.data_pipeline.framing import Framing, not_a_panorama
+from sal360_jax.data_pipeline.leakage import is_among
 from sal360_jax.data_pipeline.pictures import read_picture
 from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.evaluation.metrics import Map
@@ -47,14 +50,21 @@ class Case:
         shape = self.truth.density.shape
         return dataclasses.replace(self, prediction=predictor.finish(raw, self.framing or Framing(shape), shape))
 
-    def panels(self, width: int = 448) -> tuple[Pixels, Pixels, Pixels]:
-        """The picture, the truth over it, and the prediction over it."""
+    def panels(self, width: int = 448, others: Sequence[Map] = ()) -> list[Pixels]:
+        """The picture, and over it the truth, the prediction and any other maps."""
         wrap, sample = not self.dataset.is_flat, self.sample
         if wrap and sample.framing:
             picture = read_own_sphere(sample.image, width // 2, sample.projection)
         else:
             picture = read_picture(sample.image, (width // 2 if wrap else width * 3 // 4, width))
-        return picture, overlay(picture, self.truth.density, wrap=wrap), overlay(picture, self.prediction, wrap=wrap)
+        return [picture, *(overlay(picture, x, wrap=wrap) for x in (self.truth.density, self.prediction, *others))]
+
+
+class Guess(NamedTuple):
+    """A map of one picture."""
+
+    values: Map
+    predictor: Predictor | None = None  # The one that has yet to finish it, if it is a network's.
 
 
 def choose_protocol(dataset: Dataset, protocol: str | None = None) -> str:
@@ -63,27 +73,46 @@ def choose_protocol(dataset: Dataset, protocol: str | None = None) -> str:
     return protocol
 
 
-def model_cases(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample], protocol: str) -> Iterator[Case]:
+def model_guesses(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample] | None = None) -> Iterator[Guess]:
+    samples = dataset.samples if samples is None else samples
     if dataset.is_flat:
-        return cases(dataset, samples, protocol, (predictor.predict_flat(sample.image) for sample in samples))
+        return (Guess(predictor.predict_flat(sample.image)) for sample in samples)
     predictor.expect(len(samples))
     panoramas = map_ahead(lambda sample: read_sample(sample, predictor.height), samples)
-    raw = cases(dataset, samples, protocol, (saliency for _, saliency in predictor.run_many(panoramas)))
-    return (case.finished(predictor, case.prediction) for case in raw)
+    return (Guess(saliency, predictor) for _, saliency in predictor.run_many(panoramas))
+
+
+def model_cases(predictor: Predictor, dataset: Dataset, samples: Sequence[Sample], protocol: str) -> Iterator[Case]:
+    return cases(dataset, samples, protocol, model_guesses(predictor, dataset, samples))
+
+
+def seen_by(predictor: Predictor, dataset: Dataset) -> list[str]:
+    """The pictures that it was trained or calibrated on."""
+    samples = dataset.samples if predictor.seen_pictures else ()
+    found = map_ahead(lambda sample: is_among(sample.image, predictor.seen_pictures), samples)
+    return [sample.name for sample, is_seen in zip(samples, found, strict=True) if is_seen]
 
 
 def read_sample(sample: Sample, height: int) -> Panorama:
     return read_panorama(sample.image, height, sample.projection)
 
 
-def cases(dataset: Dataset, samples: Sequence[Sample], protocol: str, predictions: Iterable[Map]) -> Iterator[Case]:
-    pairs = zip(samples, predictions, strict=True)
-    for sample, prediction in tqdm(pairs, "Scoring", len(samples), leave=False, delay=1, disable=None):
-        require(
-            np.isfinite(prediction).all(), f"{sample.image}: its prediction is not finite, so the model has diverged"
-        )
-        require_scorable(sample, protocol)
-        yield Case(dataset, sample, protocol, read_truth(dataset, sample, protocol), prediction)
+def cases(dataset: Dataset, samples: Sequence[Sample], protocol: str, guesses: Iterable[Guess]) -> Iterator[Case]:
+    for sample, guess in with_progress(samples, guesses):
+        yield from side_by_side(dataset, sample, protocol, [guess])
+
+
+def with_progress(samples: Sequence[Sample], *guesses: Iterable[Guess]) -> Iterable[tuple[Any, ...]]:
+    return tqdm(zip(samples, *guesses, strict=True), "Scoring", len(samples), leave=False, delay=1, disable=None)
+
+
+def side_by_side(dataset: Dataset, sample: Sample, protocol: str, guesses: Sequence[Guess]) -> list[Case]:
+    """Several maps of one picture, whose labels are read once."""
+    is_finite = all(np.isfinite(guess.values).all() for guess in guesses)
+    require(is_finite, f"{sample.image}: its prediction is not finite, so the model has diverged")
+    require_scorable(sample, protocol)
+    case = functools.partial(Case, dataset, sample, protocol, read_truth(dataset, sample, protocol))
+    return [case(values).finished(maker, values) if maker else case(values) for values, maker in guesses]
 
 
 def require_scorable(sample: Sample, protocol: str) -> None:

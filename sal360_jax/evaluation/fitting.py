@@ -64,6 +64,7 @@ def collect(predictor: Predictor, datasets: Sequence[Dataset]) -> Examples:
             truths.append(truth)
             areas.append(covered * area / (covered * area).sum())
     samples, raws = [sample for dataset in datasets for sample in dataset.samples], []
+    predictor.expect(len(samples))
     outputs = predictor.run_many(map_ahead(lambda sample: read_sample(sample, predictor.height), samples))
     for _, raw in tqdm(outputs, "Predicting", len(samples), leave=False, delay=1, disable=None):
         require(np.isfinite(raw).all(), "the prediction is not finite, so the model has diverged")

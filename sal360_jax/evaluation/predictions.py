@@ -7,12 +7,12 @@ from sal360_jax.data_pipeline.dataset import Dataset, Sample
 from sal360_jax.data_pipeline.errors import InputError, first_few, require
 from sal360_jax.data_pipeline.files import find_files, index_by_stem, name_key, relative_stem
 from sal360_jax.data_pipeline.maps import MAP_SUFFIXES, read_map, require_like
-from sal360_jax.evaluation.evaluator import Case, cases, read_sample
+from sal360_jax.evaluation.evaluator import Guess, read_sample
 from sal360_jax.evaluation.metrics import Map
 from sal360_jax.geometry.panoramas import place_map, spans_the_sphere
 
 
-def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case]:
+def folder_guesses(folder: Path, dataset: Dataset) -> Iterator[Guess]:
     """Each sample needs a map with its picture's stem, or with the stem of its true map."""
     require(folder.is_dir(), f"{folder}: no such folder")
     files = index_by_stem(folder, find_files(folder, MAP_SUFFIXES))
@@ -22,8 +22,7 @@ def folder_cases(folder: Path, dataset: Dataset, protocol: str) -> Iterator[Case
         raise InputError(f"{folder}: no prediction for {first_few(missing)}; it holds {held}")
     if dataset.samples[0].framing and not dataset.is_flat:
         read_sample(dataset.samples[0], 64)  # Tells a dataset of fisheye or stereo pictures, without reading all.
-    maps = (_read(path, dataset, sample) for path, sample in zip(paths, dataset.samples, strict=True) if path)
-    return cases(dataset, dataset.samples, protocol, maps)
+    return (Guess(_read(path, dataset, sample)) for path, sample in zip(paths, dataset.samples, strict=True) if path)
 
 
 def _names(dataset: Dataset, sample: Sample) -> Iterator[str]:

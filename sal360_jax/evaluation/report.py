@@ -1,31 +1,22 @@
 """An evaluation as one self-contained HTML page."""
 
 import base64
-from collections.abc import Mapping, Sequence
 from importlib import resources
 
 import jinja2
 
-from sal360_jax.evaluation.evaluator import Case, Scores
-from sal360_jax.evaluation.tables import HEADINGS, Cells, cells
-from sal360_jax.inference.map_files import encode_picture
+from sal360_jax.evaluation.scoreboard import Scoreboard
+from sal360_jax.evaluation.tables import ABSENT, HEADINGS, LEGEND, cells
 
 
-def inline_panels(case: Case) -> list[str]:
-    return [base64.b64encode(encode_picture(panel, "JPEG", quality=75)).decode() for panel in case.panels()]
-
-
-def render_report(
-    title: str,
-    rows: Sequence[Cells],
-    notes: Sequence[str],
-    scores: Mapping[str, Scores],
-    panels: Mapping[str, list[str]],
-) -> bytes:
-    """Lists the images from the lowest CC to the highest."""
-    source = (resources.files("sal360_jax.evaluation") / "report.html").read_text("utf-8")
-    images = [(name, cells(scores[name]), panels[name]) for name in sorted(scores, key=lambda name: scores[name]["cc"])]
+def as_html(board: Scoreboard) -> bytes:
+    """Lists the images from the first model's lowest CC to its highest."""
+    source, first = (resources.files("sal360_jax.evaluation") / "report.html").read_text("utf-8"), [*board.models][0]
+    images = [
+        (name, [base64.b64encode(panel).decode() for panel in each.panels], [*map(cells, each.models.values())])
+        for name, each in sorted(board.pictures.items(), key=lambda item: item[1].models[first]["cc"])
+    ]
     page = jinja2.Template(source, autoescape=True).render(
-        title=title, headings=list(HEADINGS.values()), rows=rows, notes=notes, images=images
+        board=board, models=[*board.models], headings=[*HEADINGS.values()], absent=ABSENT, legend=LEGEND, images=images
     )
     return page.encode(errors="replace")

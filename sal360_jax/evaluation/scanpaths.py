@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
+from sal360_jax.data_pipeline.errors import counted
 from sal360_jax.data_pipeline.fixations import Points
 from sal360_jax.inference.map_files import Pixels
 
@@ -14,7 +15,7 @@ _MOST_DRAWN = 2000  # More would only hide the picture.
 
 
 def draw_scanpath(
-    picture: Pixels | None, samples: Points, fixations: Points, durations: Float[np.ndarray, "n"], title: str
+    picture: Pixels | None, samples: Points, fixations: Points, durations: Float[np.ndarray, "n"], name: str
 ) -> Pixels:
     """Samples are white dots. Fixations are rings, larger if longer, from yellow at the start to pink at the end."""
     pixels = np.full((HEIGHT, 2 * HEIGHT, 3), 45, np.uint8) if picture is None else picture - picture // 4
@@ -31,7 +32,8 @@ def draw_scanpath(
             draw.line(ends, (*colour, 110))
     for centre, duration, colour in zip(centres, durations, colours, strict=False):
         draw.circle(tuple(centre), min(3 + 6 * np.sqrt(duration), 16), outline=colour, width=2)
-    _write(draw, (6, 4), title + f" (the first {_MOST_DRAWN:,} are drawn)" * (len(fixations) > _MOST_DRAWN), "la")
+    shown = f"the first {_MOST_DRAWN:,} of " * (len(fixations) > _MOST_DRAWN) + counted(len(fixations), "fixation")
+    _write(draw, (6, 4), f"{name}: {shown}, from yellow to pink", "la")
     return np.asarray(image)
 
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
-from sal360_jax.evaluation.evaluator import Case, Scores, cases, read_sample
+from sal360_jax.evaluation.evaluator import Case, Guess, Scores, cases, read_sample
 from sal360_jax.evaluation.truth import read_truth
 from sal360_jax.geometry.sphere import equator_prior
 from sal360_jax.inference.map_files import Pixels
@@ -30,7 +30,7 @@ def score_stages(
     scores: dict[str, dict[str, list[Scores]]] = {protocol: {} for protocol in protocols}
     stacks = (predictor.run_stages(read_sample(sample, predictor.height).pixels) for sample in dataset.samples)
     strips: list[Pixels] = []
-    for case in cases(dataset, dataset.samples, protocols[0], stacks):
+    for case in cases(dataset, dataset.samples, protocols[0], map(Guess, stacks)):
         names = [f"stage {number}" for number in range(1, len(case.prediction) + 1)]
         maps = [*case.prediction]
         if prior:

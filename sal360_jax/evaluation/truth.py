@@ -11,7 +11,7 @@ from sal360_jax.data_pipeline.framing import is_panoramic
 from sal360_jax.data_pipeline.outputs import Origins
 from sal360_jax.evaluation.metrics import Map, Pixels
 from sal360_jax.evaluation.protocols import fixated_pixels
-from sal360_jax.geometry.density import flat_density, sphere_density
+from sal360_jax.geometry.density import FLAT_SIGMA, flat_density, sphere_density
 from sal360_jax.geometry.panoramas import coverage, place_map, spans_the_sphere
 
 _MAX_HEIGHT = 1024  # Of a density made from fixations; otherwise it has its picture's size.
@@ -23,8 +23,10 @@ class Truth:
     fixated: Pixels | None
 
 
-def density_from_fixations(dataset: Dataset, points: Points, shape: tuple[int, int]) -> Map:
-    return flat_density(points, shape) if dataset.is_flat else sphere_density(points, shape, dataset.layout.sigma)
+def density_from_fixations(dataset: Dataset, points: Points, shape: tuple[int, int], widening: float = 1.0) -> Map:
+    if not dataset.is_flat:
+        return sphere_density(points, shape, dataset.layout.sigma * widening)
+    return flat_density(points, shape, FLAT_SIGMA * widening)
 
 
 def read_labels(dataset: Dataset, sample: Sample) -> tuple[Points, Map | None]:

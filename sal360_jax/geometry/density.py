@@ -35,10 +35,12 @@ def sphere_density(points: Float[np.ndarray, "n 2"], shape: tuple[int, int], sig
     return unit_peak(total[:, :width] + total[:, width:])
 
 
-def flat_density(points: Float[np.ndarray, "n 2"], shape: tuple[int, int]) -> Float[np.ndarray, "h w"]:
+def flat_density(
+    points: Float[np.ndarray, "n 2"], shape: tuple[int, int], sigma: float = FLAT_SIGMA
+) -> Float[np.ndarray, "h w"]:
     """Density on an ordinary photograph."""
     down, across = (
-        np.exp(-0.5 * ((pixel_centres(size) - centres[:, None]) * size / (FLAT_SIGMA * max(shape))) ** 2)
+        np.exp(-0.5 * ((pixel_centres(size) - centres[:, None]) * size / (sigma * max(shape))) ** 2)
         for size, centres in zip(shape, points.T[::-1], strict=True)
     )
     return unit_peak(down.T @ across)

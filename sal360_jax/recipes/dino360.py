@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import unflatten_dict
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 from ml_collections import ConfigDict
 
@@ -77,10 +78,7 @@ class Dino360Recipe(BackboneRecipe):
         for values in backbone.values():
             digest.update(np.asarray(values).tobytes())
         variables, forms = jax.device_put(unflatten_dict(backbone, sep=".")["model"]), dispatch.current()
-
-        @functools.partial(dispatch.jit, static_argnums=2)
-        def encode(variables: Any, pixels: UInt8[Array, "h w 3"], method: str) -> Any:
-            return self.model.apply(variables, (pixels[None] / 255).astype(self.dtype), method=method)
+        encode = functools.partial(_encode, self.architecture, self.dtype, variables)
 
         def of_photo(image: UInt8[np.ndarray, "h w 3"], random: np.random.Generator) -> list[np.ndarray]:
             # A transformer's features tell where a patch lies, and the read-out would learn to prefer the middle of
@@ -89,12 +87,12 @@ class Dino360Recipe(BackboneRecipe):
             for index, grid in enumerate(_PHOTO_GRIDS):
                 shift = random.integers(grid)
                 pixels = read_picture(image[:, ::-1] if index == 1 else image, (grid[0] * PATCH, grid[1] * PATCH))
-                features = encode(variables, np.roll(pixels, PATCH * shift, (0, 1)), "photo_features")
+                features = encode(np.roll(pixels, PATCH * shift, (0, 1)), "photo_features")
                 parts.append(np.roll(np.asarray(features), -shift, (1, 2)))
             return parts
 
         def of_panorama(image: UInt8[np.ndarray, "h w 3"], _: np.random.Generator) -> list[np.ndarray]:
-            return [x for view in (image, image[:, ::-1]) for x in encode(variables, view, "features")]
+            return [x for view in (image, image[:, ::-1]) for x in encode(view, "features")]
 
         def extract(image: UInt8[np.ndarray, "h w 3"], random: np.random.Generator) -> Tokens:
             with dispatch.using(forms):  # It runs in other threads.
@@ -143,6 +141,13 @@ class Dino360Recipe(BackboneRecipe):
         kept = jax.vmap(lambda record: jax.random.bernoulli(record_key(record), keep, (1, tokens.shape[-1])))(records)
         parts = jnp.split(tokens * (kept / keep).astype(self.dtype), np.cumsum([*map(math.prod, grids)])[:-1], axis=1)
         return [x.reshape(-1, *grid[1:], x.shape[-1]) for x, grid in zip(parts, grids, strict=True)]
+
+
+@functools.partial(dispatch.jit, static_argnums=(0, 1, 4))
+def _encode(
+    architecture: Dino360Architecture, dtype: DTypeLike, variables: Any, pixels: UInt8[Array, "h w 3"], method: str
+) -> Any:
+    return Dino360(architecture).apply(variables, (pixels[None] / 255).astype(dtype), method=method)
 
 
 def _labels(records: Record, shape: tuple[int, ...], *, wrap: bool) -> tuple[Array, Array]:

@@ -32,6 +32,13 @@ class RunData:
     validation: Dataset | None
     tests: list[Dataset]
     is_rendered: bool
+    # What the labelled data is a part of, if other runs take other parts. They then share one prepared copy.
+    whole: Dataset | None = None
+
+    def without(self, fold: Dataset) -> "RunData":
+        whole, left_out = self.training["labelled"], set(fold.samples)
+        rest = whole.only(sample for sample in whole.samples if sample not in left_out)
+        return dataclasses.replace(self, training=self.training | {"labelled": rest}, tests=[fold], whole=whole)
 
     @property
     def description(self) -> str:
@@ -84,8 +91,7 @@ def _open_training(config: ConfigDict, role: str, path: str, recipe: type[Recipe
     require(len(masks) < len(dataset.samples), f"{dataset}: holds masks, and no pictures")
     if masks:
         remark(f"{dataset}: left out {counted(len(masks), 'mask')} or maps: {first_few(sorted(masks), 3)}")
-    pictures = tuple(sample for sample in dataset.samples if sample.image not in masks)
-    return dataclasses.replace(dataset, samples=pictures).without_labels()
+    return dataset.only(sample for sample in dataset.samples if sample.image not in masks).without_labels()
 
 
 def _open_validation(config: ConfigDict, path: str, recipe: type[Recipe]) -> Dataset | None:
@@ -117,9 +123,7 @@ def check_held_out(data: RunData) -> tuple[RunData, list[Sample], Thumbnails]:
         if copies:
             rest = "" if kept else " None is left, so there is no validation."
             remark(f"{data.validation}: {counted(len(copies), 'test picture')} in it must not choose a model.{rest}")
-            data = dataclasses.replace(
-                data, validation=dataclasses.replace(data.validation, samples=kept) if kept else None
-            )
+            data = dataclasses.replace(data, validation=data.validation.only(kept) if kept else None)
     return data, samples, thumbnails
 
 
@@ -143,16 +147,17 @@ def make_streams(
     """Decodes what is not yet in the cache, which also checks every file. Also gives the pictures in use."""
     streams, seen = {}, []
     for role, source in sources.items():
-        dataset = data.training[role]
+        dataset, in_use = (role == "labelled" and data.whole) or data.training[role], set(data.training[role].samples)
         prepared = prepare(dataset, decoder(dataset, source.shape, labelled=role != "unlabelled"))
         copies = find_copies(prepared.thumbnails, held_out_thumbnails) if held_out else {}
+        copies = {own: other for own, other in copies.items() if dataset.samples[own] in in_use}
         pairs = [f"{dataset.samples[own].image} is {held_out[other].image}" for own, other in copies.items()]
         require(
             role == "unlabelled" or not copies, f"data.{role} holds validation or test pictures: {first_few(pairs, 3)}"
         )
         for pair in pairs:
             log.info("Dropped from the unlabelled data, because it is held out: %s", pair)
-        numbers = [number for number in range(len(dataset.samples)) if number not in copies]
+        numbers = [number for number, sample in enumerate(dataset.samples) if sample in in_use and number not in copies]
         require(numbers, f"{dataset}: every picture in it is a validation or test picture")
         streams[role] = Stream(prepared.read, numbers, source.views, source.group)
         seen.append(prepared.thumbnails[numbers])

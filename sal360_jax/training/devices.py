@@ -1,7 +1,9 @@
 """Spreads a step over all devices: weights are replicated, and the batch is split."""
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ from jaxtyping import Array
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.ops import dispatch
 from sal360_jax.training.packing import Packed, pack
-from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase
+from sal360_jax.training.recipe import AXIS, Batch, Clock, Metrics, Phase, State
 
 _PATIENCE_MS = 6 * 3600 * 1000  # Enough to prepare a large dataset. A process that dies is noticed much sooner.
 _barrier_numbers = itertools.count()
@@ -73,9 +75,13 @@ def shard(local: Any, mesh: Mesh) -> Any:
 
 def parallel_step(phase: Phase, mesh: Mesh | AbstractMesh) -> jax.stages.Wrapped:
     """The phase's step, which also tells every process the highest signal that any has caught."""
+    return _parallel(phase.step, mesh)
 
+
+@functools.lru_cache(2)  # Runs with the same recipe, such as folds, then compile each of its phases once.
+def _parallel(own_step: Callable[..., tuple[State, Metrics]], mesh: Mesh | AbstractMesh) -> jax.stages.Wrapped:
     def step(packed: Packed, batch: Batch, clock: Clock, signals: Array) -> tuple[Packed, Metrics, Array]:
-        state, metrics = phase.step(packed.unpack(), batch, clock)
+        state, metrics = own_step(packed.unpack(), batch, clock)
         return pack(state), metrics, jax.lax.pmax(signals[0], AXIS)
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)

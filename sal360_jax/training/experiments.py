@@ -1,14 +1,16 @@
 """Several runs as one experiment, which resumes where it stopped."""
 
+import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import remark
 from sal360_jax.training.config import flatten, load_config
 from sal360_jax.training.own_code import as_record
-from sal360_jax.training.run import plan_run, run_training
+from sal360_jax.training.run import Plan, plan_run, run_training
 from sal360_jax.training.signals import SignalCatcher
 
 
@@ -39,4 +41,15 @@ def train_all(
         workdirs[name].append(out / (name.lower() + f"-seed{first + number}" * (number > 0)))
         plan = plan_run(load_config(spec, overrides), spec, overrides)
         run_training(plan, str(workdirs[name][-1]), catching_signals, overwrite=overwrite, score_tests=False)
+    return workdirs
+
+
+def train_folds(
+    plan: Plan, folds: Sequence[Dataset], out: Path, catching_signals: SignalCatcher, *, overwrite: bool = False
+) -> list[Path]:
+    """Gives the work directories of a run without each fold. They share one recipe, and so its compiled steps."""
+    workdirs = [out / f"fold-{number}" for number in range(1, len(folds) + 1)]
+    for fold, workdir in zip(folds, workdirs, strict=True):
+        own = dataclasses.replace(plan, data=plan.data.without(fold))
+        run_training(own, str(workdir), catching_signals, overwrite=overwrite, score_tests=False)
     return workdirs

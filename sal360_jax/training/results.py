@@ -55,7 +55,7 @@ class Results:
         model, dataset = self._model(state), self.data.validation
         if dataset is None:  # Training pictures then serve as samples, and their scores are not reported.
             training = self.data.training.get("labelled") or self.data.training["pretrain"]
-            dataset = dataclasses.replace(training, samples=training.samples[:2])
+            dataset = training.only(training.samples[:2])
         scores, samples = self._score(model, dataset, self.config.get("validation_views"))
         if self.history:
             self.files.write("samples.png", samples)

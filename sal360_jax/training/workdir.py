@@ -53,16 +53,16 @@ def read_record(workdir: epath.Path, *, overwrite: bool = False) -> RunRecord | 
         if isinstance(record, dict) and "data_content" in record:
             return record
     numbered = [path for path in workdir.glob("checkpoints/*") if path.name.isdigit()]  # Orbax would delete these.
-    require(not numbered, f"{workdir}: has checkpoints but no run's config.json; choose another --workdir")
+    require(not numbered, f"{workdir}: has checkpoints but no run's config.json; choose another folder")
     for name in () if overwrite else ("config.json", "metrics.jsonl", *_RESULTS):
-        way_out = "choose another --workdir, or add --overwrite"
+        way_out = "choose another folder, or add --overwrite"
         require(not (workdir / name).exists(), f"{workdir / name}: is not a sal360 run's, and would be lost; {way_out}")
     return None
 
 
 def require_resumable(workdir: epath.Path, step: int, *, overwrite: bool) -> None:
     is_free = step or overwrite or not (workdir / "model.safetensors").exists()
-    require(is_free, f"{workdir}: holds a model but no checkpoint to resume; choose another --workdir")
+    require(is_free, f"{workdir}: holds a model but no checkpoint to resume; choose another folder")
 
 
 class ResultFiles:
@@ -111,7 +111,7 @@ def require_same_run(workdir: epath.Path, earlier: RunRecord, record: RunRecord)
         for key in old | new
         if old.get(key) != new.get(key)
     ]
-    require(not changes, f"{workdir}: holds a run that differs in {', '.join(changes)}; choose another --workdir")
+    require(not changes, f"{workdir}: holds a run that differs in {', '.join(changes)}; choose another folder")
 
 
 @contextlib.contextmanager
