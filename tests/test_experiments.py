@@ -16,8 +16,8 @@ from sal360_jax.inference.model_file import read_model
 
 def test_one_seed_gives_the_paired_t_interval():
     a, b = np.random.default_rng(0).normal(size=(2, 28))
-    wanted = scipy.stats.ttest_rel(a, b).confidence_interval()
-    assert paired_difference((a - b)[None]) == pytest.approx(((a - b).mean(), *wanted))
+    test = scipy.stats.ttest_rel(a, b)
+    assert paired_difference((a - b)[None]) == pytest.approx(((a - b).mean(), *test.confidence_interval(), test.pvalue))
 
 
 @pytest.mark.parametrize("pictures, seeds", [(1.0, 0.0), (1.0, 0.3), (0.1, 1.0)])
@@ -27,12 +27,12 @@ def test_the_interval_holds_the_truth_whether_pictures_or_seeds_vary_most(pictur
         random.normal(0, pictures, 28) + random.normal(0, seeds, (3, 1)) + random.normal(0, 0.1, (3, 28))
         for _ in range(600)
     )
-    assert 0.91 < np.mean([low < 0 < high for _, low, high in map(paired_difference, trials)]) < 0.98
+    assert 0.91 < np.mean([low < 0 < high for _, low, high, _ in map(paired_difference, trials)]) < 0.98
 
 
 def test_equal_scores_and_single_pictures_have_defined_differences():
-    assert paired_difference(np.zeros((2, 5))) == (0, 0, 0)
-    assert paired_difference(np.array([[1.0], [3.0]])) == pytest.approx((2, np.nan, np.nan), nan_ok=True)
+    assert paired_difference(np.zeros((2, 5))) == (0, 0, 0, 1)
+    assert paired_difference(np.array([[1.0], [3.0]])) == pytest.approx((2, np.nan, np.nan, np.nan), nan_ok=True)
 
 
 def cc_of(name, tables):

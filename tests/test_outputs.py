@@ -130,7 +130,7 @@ def test_a_run_without_a_ledger_resumes(sal360, trained, scenes, tmp_path):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ([*EVALUATE, "--model=vfnet"], "given twice"),
+        ([*EVALUATE, "--protocol=mit", "--protocol=sphere"], "given twice"),
         ([*PREDICT, "--out=out", "--format=npy", "--format=png"], "given twice"),
         ([*PREDICT, "--out=out", "--size=256x512"], "should be 512×256"),
         ([*PREDICT, "--out=gs://bucket/maps"], "not a local path"),

@@ -6,7 +6,7 @@ import tomllib
 from helpers import ROOT, run_python
 
 PACKAGE = ROOT / "sal360_jax"
-WITHOUT_JAX = ["data_pipeline/*", "data_pipeline/layouts/*", "evaluation/*", "inference/*", "synthetic/*", "registry"]
+WITHOUT_JAX = ["data_pipeline/*", "data_pipeline/*/*", "evaluation/*", "inference/*", "synthetic/*", "registry"]
 WITHOUT_JAX += [
     "geometry/sphere",
     "geometry/density",

@@ -100,7 +100,8 @@ def _values(columns: Columns, pose: Pose) -> Float[np.ndarray, "n d"]:
     if pose.untracked:
         is_lost |= (values == pose.untracked).all(axis=1)
     if pose.form in ("vector", "quaternion"):  # Trackers also write zeros, or -1, -1, -1.
-        is_lost |= (values == values[:, :1]).all(axis=1) & ((values[:, 0] == 0) | (values[:, 0] <= -1))
+        logged = values * [-1 if name.startswith("-") else 1 for name in pose.columns]
+        is_lost |= (logged == logged[:, :1]).all(axis=1) & ((logged[:, 0] == 0) | (logged[:, 0] <= -1))
     values[is_lost] = np.nan
     if pose.form == "quaternion":
         is_long = np.abs(np.linalg.norm(values, axis=1) - 1) > 0.15

@@ -34,7 +34,7 @@ def recognise(path: Path, described: dict[str, Any]) -> tuple[Kind, Form]:
     form = tables.find_form(path, lines, find_columns)
     kind = form and _first_fit(kinds, form.header)
     if not form and (form := _headerless(lines)):
-        is_trace = "time" not in described and _is_head_trace(form.cells(lines[form.start]))
+        is_trace = "time" not in described and _is_head_trace(lines[form.start :], form)
         kind = HEAD_TRACE if is_trace else _first_fit(kinds, form.header)
     if not (kind and form):
         raise _unknown(path, lines, kinds)
@@ -69,12 +69,13 @@ def _headerless(lines: list[str]) -> Form | None:
     return None
 
 
-def _is_head_trace(cells: list[str]) -> bool:
-    values = tables.to_numbers(pd.Series([*filter(None, cells)])).to_numpy()
-    if len(values) != 8:
-        return False
-    x, y, z, w = values[1:5]
-    return np.allclose(values[5:], [2 * (x * z + w * y), 2 * (w * x - y * z), 1 - 2 * (x * x + y * y)], atol=0.03)
+def _is_head_trace(lines: list[str], form: Form) -> bool:
+    """By rows from all over, since any log may begin with a head that faces forward."""
+    rows = [[*filter(None, form.cells(line))] for line in lines[:: len(lines) // 100 + 1]]
+    values = tables.to_numbers(pd.Series([cell for row in rows if len(row) == 8 for cell in row], dtype=str))
+    _, x, y, z, w, *facing = values.to_numpy().reshape(-1, 8).T
+    fits = np.isclose(facing, [2 * (x * z + w * y), 2 * (w * x - y * z), 1 - 2 * (x * x + y * y)], atol=0.03)
+    return fits.all(axis=0).sum() > 0.7 * sum(map(bool, rows))
 
 
 def _unknown(path: Path, lines: list[str], kinds: Sequence[Kind]) -> InputError:
