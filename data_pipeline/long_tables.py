@@ -33,6 +33,13 @@ class Block:
 
     def numbers(self, cells: pa.Array) -> Float[np.ndarray, "n"]:
         """NaN for an empty cell or a word, which is how trackers say that they have no value."""
+        try:
+            values = np.asarray(cells.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            values = self._untidy_numbers(cells)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def _untidy_numbers(self, cells: pa.Array) -> Float[np.ndarray, "n"]:
         plain = pc.replace_substring(cells, ",", ".")
         is_plain = pc.match_substring_regex(plain, f"^{NUMBER}$")
         values = pc.if_else(is_plain, plain, "nan").cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
@@ -42,7 +49,7 @@ class Block:
             values[others] = to_numbers(cells.take(others).to_pandas())
             if np.isnan(values[others]).any():
                 raise self.refuse(cells, others[np.isnan(values[others]).argmax()], "is not a number")
-        return np.where(np.isfinite(values), values, np.nan)
+        return values
 
 
 def first_lines(path: Path) -> list[str]:

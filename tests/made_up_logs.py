@@ -1,7 +1,8 @@
-"""One simulated viewing, as each tracker would log it. The rotations are written out, and share no code with ours."""
+"""One simulated viewing, as each tracker would log it. The rotations are SciPy's, which the readers do not use."""
 
 import numpy as np
 from helpers import direction
+from scipy.spatial.transform import Rotation
 
 TARGETS = np.array([(-5, 2), (35, 12), (80, -20), (130, 25), (175, -15), (-150, 30), (-110, -10), (-70, 20)], float)
 STAY, JUMP, RATE = 50, 4, 100  # Samples, and samples a second.
@@ -16,25 +17,10 @@ GAZE = direction(*(np.interp(TIME, _knots, angles.repeat(2)) for angles in _path
 YAW, _up = (np.interp(TIME, STARTS + 0.3, angles) for angles in _path.T)
 PITCH, ROLL = -0.7 * _up, 0.2 * np.sin(3 * TIME)  # Unity's pitch is positive downwards.
 
-
-def _times(a, b):
-    (u, s), (v, t) = ((q[:, :3], q[:, 3:]) for q in (a, b))
-    return np.hstack([s * v + t * u + np.cross(u, v), s * t - (u * v).sum(axis=1, keepdims=True)])
-
-
-def _about(axis, angles):
-    return np.column_stack([np.outer(np.sin(angles / 2), np.eye(3)[axis]), np.cos(angles / 2)])
-
-
-def _turn(quaternions, vectors):
-    return _times(_times(quaternions, np.pad(vectors, [(0, 0), (0, 1)])), quaternions * [-1, -1, -1, 1])[:, :3]
-
-
-HEAD = _times(_times(_about(1, YAW), _about(0, PITCH)), _about(2, ROLL))
+_head = Rotation.from_euler("YXZ", np.column_stack([YAW, PITCH, ROLL]))
+HEAD, FACING, EYES = _head.as_quat(), _head.apply([0, 0, 1]), _head.apply(GAZE, inverse=True)
 EULER = np.degrees(np.column_stack([PITCH, YAW, ROLL])) % 360
-FACING = _turn(HEAD, np.tile([0.0, 0, 1], (len(TIME), 1)))
-EYES = _turn(HEAD * [-1, -1, -1, 1], GAZE)
-GAZE_TURN = _times(_about(1, np.arctan2(GAZE[:, 0], GAZE[:, 2])), _about(0, -np.arcsin(GAZE[:, 1])))
+GAZE_TURN = Rotation.from_euler("YX", np.column_stack([np.arctan2(*GAZE.T[::2]), -np.arcsin(GAZE[:, 1])])).as_quat()
 TO_OPENXR = np.array([-1, -1, 1, 1])  # For a quaternion.
 
 

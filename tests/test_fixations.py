@@ -184,10 +184,18 @@ def test_the_picture_is_placed_by_a_column_then_mirrored_then_moved(found):
         ("--gaze=-gx,gy,gz", "left and right, so a sign is probably wrong"),
         ("--gaze=gx,-gy,gz", "up and down, so a sign is probably wrong"),
         ("--gaze=gx,gy,-gz", "far from where the head faces"),
+        ("--gaze=wx,wy,wz", "--gaze-frame"),
     ],
 )
 def test_a_wrong_sign_is_noticed(run, option, doubt):
-    assert doubt in run(text(OWN), *DESCRIBED[:2], option)[2]
+    assert doubt in run(text(OWN | columns("w", GAZE)), *DESCRIBED[:2], option)[2]
+
+
+def test_someone_who_scans_in_quick_steps_raises_no_doubt(found):
+    """More than half of the time is then spent in saccades that go with the head."""
+    steps, yaw = np.cumsum(np.arange(len(TIME)) % 20 < 10) * 1.2, 60 * TIME
+    table = {"t": TIME, "ex": 0 * yaw, "ey": yaw, "ez": 0 * yaw, **columns("g", direction(np.radians(steps - yaw), 0))}
+    assert len(found(text(table), "--time=t:s", "--head-euler=ex,ey,ez", "--gaze=gx,gy,gz", "--threshold=100")) > 15
 
 
 def test_the_scanpath_is_drawn_where_it_lies_on_the_stimulus(found, tmp_path):

@@ -93,7 +93,9 @@ def doubts(tracks: list[Track]) -> list[str]:
     for letter, way, axis in [("x", "left and right", right), ("y", "up and down", np.cross(facing[1:], right))]:
         head, eyes = (np.degrees(np.einsum("ij,ij->i", np.diff(each, axis=0), axis)) for each in (facing, gaze))
         is_turn = (np.abs(head) > _TURNING * steps) & (steps > 0) & (steps < 0.2)
-        if is_turn.sum() >= 10 and abs(np.median(eyes[is_turn] / head[is_turn])) > 0.75:
+        # Between saccades, the gaze moves 0 times as far as the head: 2 with a wrong sign, and ±1 in a wrong frame.
+        gains = np.rint(eyes[is_turn] / head[is_turn])
+        if len(gains) >= 10 and max((gains == wrong).sum() for wrong in (2, 1, -1)) > 2 * (gains == 0).sum() + 2:
             found.append(
                 f"the eyes do not turn against the head, {way}, so a sign is probably wrong: "
                 f"try a minus before the {letter} column of --gaze, or the other --gaze-frame"

@@ -90,8 +90,15 @@ def unit(vectors: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
 
 
 def turned_right(directions: Directions, degrees: Float[np.ndarray, "n"] | float) -> Directions:
-    (x, y, z), sine, cosine = directions.T, np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
-    return np.column_stack([x * cosine + z * sine, y, z * cosine - x * sine]).astype(np.float32)
+    return _about(1, np.radians(degrees), directions).astype(np.float32)
+
+
+def _about(axis: int, radians: Float[np.ndarray, "n"] | float, vectors: Directions) -> Directions:
+    a, b, sine, cosine = (axis + 1) % 3, (axis + 2) % 3, np.sin(radians), np.cos(radians)
+    turned = vectors.copy()
+    turned[:, a] = vectors[:, a] * cosine - vectors[:, b] * sine
+    turned[:, b] = vectors[:, a] * sine + vectors[:, b] * cosine
+    return turned
 
 
 def _values(columns: Columns, pose: Pose) -> Float[np.ndarray, "n d"]:
@@ -116,12 +123,10 @@ def _pointing(pose: Pose, values: np.ndarray, forward: Float[np.ndarray, "3"]) -
 
 
 def _turned(pose: Pose, values: np.ndarray, vectors: Float[np.ndarray, "*n 3"]) -> Directions:
-    from scipy.spatial.transform import Rotation
-
-    is_known = ~np.isnan(values[:, :1])
-    values = np.where(is_known, values, 1.0)
+    """SciPy's Rotation takes no NaN, and would take two fifths of the command's time."""
+    vectors = np.broadcast_to(vectors, (len(values), 3))
     if pose.form == "quaternion":
-        rotations = Rotation.from_quat(values)
-    else:
-        rotations = Rotation.from_euler("YXZ", values[:, [1, 0, 2]], degrees=pose.form != "radians")
-    return np.where(is_known, rotations.apply(vectors), np.nan)
+        axis, w = np.hsplit(unit(values), [3])
+        return vectors + 2 * np.cross(axis, np.cross(axis, vectors) + w * vectors)
+    pitch, yaw, roll = (values if pose.form == "radians" else np.radians(values)).T
+    return _about(1, yaw, _about(0, pitch, _about(2, roll, vectors)))
