@@ -15,13 +15,17 @@ from benchmarks.rows import Call
 
 
 def write_inputs(folder: Path) -> None:
-    """Rendered scenes with maps, and an 8K JPEG with a photograph's grain alone and under 40 names."""
+    """Rendered scenes with maps, a long log, and an 8K JPEG with a photograph's grain alone and under 40 names."""
     from sal360_jax.cli.main import main
+    from sal360_jax.synthetic.headset import simulate_log
     from sal360_jax.synthetic.scenes import write_scenes
 
     for part in ("train", "unlabelled"):
         write_scenes(folder / part, part, 16)
     main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
+    random = np.random.default_rng(0)
+    targets = np.column_stack([random.normal(0, 15, 20_000).cumsum(), random.normal(0, 10, 20_000)])
+    (folder / "log.csv").write_bytes(simulate_log(random, targets))
     large = np.asarray(Image.open(folder / "train/images/train_000.jpg").resize((8192, 4096)))
     Image.fromarray(np.minimum(large, 239) + pixels(4096, 8192, 1) // 16).save(folder / "8k.jpg", quality=90)
     for name, count in [("one", 1), ("8k", 40)]:

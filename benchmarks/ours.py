@@ -112,6 +112,10 @@ class Cases:
         self.uses_device = False
         return command("-m", "sal360_jax", "predict", f"{self.inputs}/{folder}", f"--model={model}", "--out={out}")
 
+    def fixations(self) -> Call:
+        self.uses_device = False
+        return command("-m", "sal360_jax", "fixations", f"{self.inputs}/log.csv", "--out={out}")
+
     def e2c(self) -> Call:
         panorama = pixels(1024, 2048, 3)
         return lambda: np.asarray(sal360_jax.e2c(panorama, 512))

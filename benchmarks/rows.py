@@ -30,7 +30,7 @@ class Row:
 
     @property
     def reads_files(self) -> bool:
-        return self.case in ("training_run", "files_to_maps")
+        return self.case in ("training_run", "files_to_maps", "fixations")
 
     @property
     def trains(self) -> bool:
@@ -66,5 +66,6 @@ ROWS = {
     "e2c": Row("E2C, 2048×1024", "e2c", forms=("py360convert",)),
     "c2e": Row("C2E, 2048×1024", "c2e", forms=("py360convert",)),
     "evaluation": Row("All metrics, 2048×1024, 2,000 fixations", "evaluation", forms=()),
+    "fixations": Row("A simulated log of 720,000 samples to fixations, whole command", "fixations", forms=()),
     "density": Row("Density, 2048×1024, 2,000 fixations", "density", forms=()),
 }

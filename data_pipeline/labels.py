@@ -61,7 +61,8 @@ def pictures_by_row(cells: pd.Series, names: dict[str, str], source: object) -> 
     """NaN in the rows of no picture."""
     if unnamed := int((cells == "").sum()):
         # Spreadsheets often name a picture only in its first row, and trackers name none between pictures.
-        if len(cells) - unnamed == len(names):
+        is_named = (cells != "").to_numpy(bool)
+        if is_named.sum() == len(names) or (unnamed > 3 * is_named.sum() and not (is_named[1:] & is_named[:-1]).any()):
             return filled_down(cells).map(names)
         remark(f"{source}: left out {counted(unnamed, 'row')} with no picture's name.")
     return cells.map(names)

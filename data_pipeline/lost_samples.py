@@ -35,6 +35,14 @@ def is_flag(heading: str) -> bool:
     return _key(heading) in _EVENTS or bool(_FLAG.fullmatch(_key(heading)))
 
 
+def eye_of(heading: str) -> str:
+    """Gives l or r, if a column's name speaks of one eye."""
+    flag, words = _FLAG.fullmatch(_key(heading)), re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", heading[:80])
+    words += [flag["eye"] or flag["side"] or ""] if flag else []
+    sides = {word[0].lower() for word in words if re.fullmatch("(?i)l|r|(left|right).*", word)}
+    return sides.pop() if len(sides) == 1 else ""
+
+
 def _key(heading: object) -> str:
     return re.sub(r"[\W_]", "", str(heading)[:80].lower())
 

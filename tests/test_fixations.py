@@ -77,6 +77,8 @@ def test_samples_are_the_valid_ones_timed_from_the_first_row(found):
 
 
 LOST = {"t": ticks(1e6), **columns("g", made.blinking(EYES, made.WRONG))}
+BY_ANGLES = "--time t:us --head-euler ex,ey,ez --gaze gx,gy,gz"
+CLOCK = (np.datetime64("2026-01-01T23:59:58") + ticks(1e3).astype("timedelta64[ms]")).astype(str)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,11 @@ LOST = {"t": ticks(1e6), **columns("g", made.blinking(EYES, made.WRONG))}
             LOST | columns("e", EULER) | {"sure": flag(0.8, 0.3)},
             "--time t:us --head-euler ex,ey,ez --gaze gx,gy,gz --valid sure>=0.6",
         ),
-        (LOST | columns("e", EULER) | {"blink": flag(0, 1)}, "--time t:us --head-euler ex,ey,ez --gaze gx,gy,gz"),
+        (LOST | columns("e", EULER) | {"blink": flag(0, 1)}, BY_ANGLES),
+        (LOST | columns("e", EULER) | {"b": flag(0, 1)}, f"{BY_ANGLES} --valid b!=1"),
+        (LOST | columns("e", EULER) | {"b": flag(0, 9)}, f"{BY_ANGLES} --valid b<=5"),
+        (LOST | columns("e", EULER) | {"blink": flag(0, 1), "ok": TIME >= 0}, f"{BY_ANGLES} --valid ok=1"),
+        (OWN | {"t": CLOCK}, f"--time t:clock {' '.join(DESCRIBED[1:])}"),
         (made.VARJO_BASE | columns("h", HEAD), "--head-quaternion hx,hy,hz,hw"),
     ],
 )
@@ -123,6 +129,70 @@ def test_two_eyes_are_averaged_and_one_is_enough(found):
     assert found(text(table), *options, "--eye=left").lon[0] == pytest.approx(
         -5 - np.degrees(np.arctan(0.05)), abs=0.01
     )
+
+
+@pytest.mark.parametrize("names", [("left_valid", "right_valid"), ("ValidL", "ValidR")])
+@pytest.mark.parametrize("are_named", [False, True])
+def test_an_eyes_flag_speaks_only_of_that_eye(found, names, are_named):
+    is_good = made.IS_OPEN & (TIME < 3)
+    table = {"t": TIME, names[0]: is_good, names[1]: made.IS_OPEN, **columns("R.", made.blinking(GAZE, made.WRONG))}
+    log = text(table | columns("L.", np.where(is_good[:, None], GAZE, made.WRONG)))
+    options = ["--time=t:s", "--gaze=R.x,R.y,R.z", "--gaze=L.x,L.y,L.z", "--gaze-frame=world"]
+    options += [f"--valid={name}=true" for name in names if are_named]
+    assert_the_viewing(found(log, *options))
+    assert found(log, *options, "--eye=left").start.max() < 3
+
+
+def test_a_rule_holds_for_the_head_too(found):
+    samples = found(text(OWN), *DESCRIBED, "--head-only", "--valid=t<1000", "--samples", name="samples/raw.csv")
+    assert samples.time.max() == 0.99
+
+
+def noisy_log(rate, noise, change=lambda time, gaze: (time, gaze)):
+    time = np.arange(0, TIME[-1], 1 / rate)
+    gaze = np.column_stack([np.interp(time, TIME, values) for values in GAZE.T])
+    time, gaze = change(time, gaze + np.random.default_rng(0).normal(0, np.radians(noise), gaze.shape))
+    return text({"t": time, **columns("", gaze)}), "--time=t:s", "--gaze=x,y,z", "--gaze-frame=world"
+
+
+def assert_the_targets(table):
+    assert len(table) == 8 and table.duration.between(0.4, 0.53).all()
+    assert degrees_between(directions(table), direction(*np.radians(TARGETS.T))).max() < 0.5
+
+
+@pytest.mark.parametrize("rate, noise", [(30, 0.5), (120, 0.5), (200, 0.1), (200, 0.5), (1000, 0.15), (1000, 0.5)])
+def test_noise_breaks_no_fixation_at_any_rate(found, rate, noise):
+    assert_the_targets(found(*noisy_log(rate, noise)))
+
+
+def test_samples_that_are_stamped_in_batches(found):
+    assert_the_targets(found(*noisy_log(200, 0.1, lambda time, gaze: (time * 90 // 1 / 90 + time / 250, gaze))))
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_tracker_that_repeats_one_value_has_lost_the_eyes(found, is_held):
+    def freeze(time, gaze):
+        return time, np.where(time[:, None] < 2.1, gaze, gaze[210] if is_held else [0, 0, 1])
+
+    table = found(*noisy_log(100, 0.05, freeze))
+    assert len(table) == 4 and (table.start + table.duration).max() < 2.11
+
+
+def test_a_head_that_is_sampled_less_often_serves_the_rows_between(found):
+    head = np.where((np.arange(len(TIME)) % 2 == 0)[:, None], HEAD, np.nan)
+    assert len(found(text(OWN | columns("h", head)).replace("nan", ""), *DESCRIBED, "--threshold=200")) == 9
+
+
+@pytest.mark.parametrize(
+    "table, remarked",
+    [
+        (OWN | columns("h", HEAD[:, [3, 0, 1, 2]]), "name the column of w last"),
+        (OWN | columns("g", EYES.round(1)), "gx,gy,gz has one decimal"),
+        (OWN | {"t": ticks(1e2)}, "only 0% of its valid time"),
+    ],
+)
+def test_a_doubtful_log_gets_a_remark(run, table, remarked):
+    assert remarked in run(text(table), *DESCRIBED)[2]
 
 
 def with_rows(log, change):
@@ -228,6 +298,8 @@ NO_GAZE = re.sub(r";31;31;", ";0;0;", VIVE)
         (text(OWN), ["--time=t", *DESCRIBED[1:]], "give COLUMN:UNIT"),
         (text(OWN), [DESCRIBED[0], DESCRIBED[2]], "give --gaze-frame world"),
         (text(OWN), [*DESCRIBED[:2], "--valid=hx=7"], "no row has hx=7"),
+        (text(OWN), [*DESCRIBED, "--valid=t=>7"], "give COLUMN=VALUE"),
+        (text(OWN | {"t": CLOCK}), DESCRIBED, "give --time t:clock"),
         (text(OWN), [*DESCRIBED, "--min-duration=80"], "is in seconds"),
         (text(OWN | columns("h", 3 * HEAD)), DESCRIBED, "no quaternion of length 1"),
         (text(OWN | {"t": ticks(1e3)[::-1]}), DESCRIBED, "often runs backwards"),

@@ -66,6 +66,19 @@ def test_columns_make_a_dataset(sal360, stimuli, tmp_path):
         )
 
 
+def test_observers_are_told_by_their_folders_and_pictures_by_their_onsets(sal360, stimuli, tmp_path):
+    onsets = np.full(len(made.TIME), "", object)
+    onsets[[0, 54, 162, 216]] = "cross", "park", "cross", "old_hall"
+    for observer in ("P1", "P2"):
+        write(
+            tmp_path / observer / "gaze.csv", made.text({"t": made.TIME, **made.columns("", made.GAZE), "on": onsets})
+        )
+    options = ["--time=t:s", "--gaze=x,y,z", "--gaze-frame=world", "--stimulus-column=on", "--stimuli", stimuli]
+    assert sal360("fixations", tmp_path / "P1", *options, "--out", tmp_path / "s")[0] == 0
+    assert pd.read_csv(tmp_path / "s/fixations/park.csv").lon.tolist() == pytest.approx([35, 80], abs=0.02)
+    assert "would lose the gaze of P1" in sal360("fixations", tmp_path / "P2", *options, "--out", tmp_path / "s")[2]
+
+
 def test_one_bad_log_does_not_stop_the_others(sal360, stimuli, tmp_path):
     for name, log in [("P1_park", LOG), ("P2_park", "nothing"), ("P3_prak", LOG), ("notes", LOG)]:
         write(tmp_path / "logs" / f"{name}.csv", log)

@@ -3,19 +3,19 @@
 import dataclasses
 from typing import Literal, NamedTuple
 
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "100ns": 1e-7, "ns": 1e-9}
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "100ns": 1e-7, "ns": 1e-9, "clock": 1.0}
 WIDTHS = {"vector": 3, "quaternion": 4, "euler": 3, "degrees": 3, "radians": 3}
 
 
 class Rule(NamedTuple):
-    """A sample is valid if its cell in `column` has this value, or with `at_least` a higher one."""
+    """A sample is valid if its cell in `column` stands in this relation to the value."""
 
     column: str
     value: str
-    at_least: bool = False
+    relation: str = "="
 
     def __str__(self) -> str:
-        return f"{self.column}{'>' * self.at_least}={self.value}"
+        return f"{self.column}{self.relation}{self.value}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Pose:
     origin: tuple[str, ...] = ()  # Subtracted from a vector that is really a point.
     valid: tuple[Rule, ...] = ()
     untracked: tuple[float, ...] = ()  # What the tracker writes when it has no value.
+    flags: tuple[str, ...] = ()  # Columns like `blink`, which count as they do in a gaze table.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +113,7 @@ KINDS = (
         "Pupil Labs, in a headset",
         ("time", "s"),
         Pose("vector", _each("F_")),
-        (Pose("vector", _each("L_"), _each("C_"), (Rule("confidence", "0.5", at_least=True),)),),
+        (Pose("vector", _each("L_"), _each("C_"), (Rule("confidence", "0.5", ">="),)),),
         frame="world",
     ),
     Kind(

@@ -1,7 +1,6 @@
 """Reads a raw log into trials: one observer's samples on one picture."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,9 @@ from jaxtyping import Bool, Float
 
 from sal360_jax.data_pipeline import labels, lost_samples
 from sal360_jax.data_pipeline.errors import InputError, remark, require
-from sal360_jax.data_pipeline.eye_tracking.kinds import SECONDS, Kind
-from sal360_jax.data_pipeline.eye_tracking.poses import Columns, Directions, read_looks, turned_right, unit
+from sal360_jax.data_pipeline.eye_tracking.columns import Columns
+from sal360_jax.data_pipeline.eye_tracking.kinds import SECONDS, Kind, Pose
+from sal360_jax.data_pipeline.eye_tracking.poses import Directions, read_looks, turned_right, unit
 from sal360_jax.data_pipeline.eye_tracking.recognition import missing_column, places_of, recognise
 from sal360_jax.data_pipeline.long_tables import Block, map_blocks
 from sal360_jax.data_pipeline.tables import Form
@@ -65,7 +65,7 @@ class _Part(NamedTuple):
 
 def read_log(path: Path, reading: Reading) -> Log:
     kind, form = recognise(path, reading.described)
-    kind = _in_use(path, kind, reading)
+    kind = _in_use(path, _with_checks_by_eye(kind, form.header, reading), reading)
     keys = {labels.heading_key(heading): heading for heading in reversed(form.header)}
     stimulus = reading.stimulus_column or next((keys[key] for key in keys if labels.STIMULUS.fullmatch(key)), "")
     observer = reading.observer_column or next((keys[key] for key in keys if labels.OBSERVER.fullmatch(key)), "")
@@ -73,7 +73,8 @@ def read_log(path: Path, reading: Reading) -> Log:
 
     samples = Samples(*map(np.concatenate, zip(*(part.samples for part in parts), strict=True)))
     require(len(samples.time), f"{path}: has no row with a number in {kind.time[0]}")
-    samples = samples._replace(time=(samples.time - samples.time[0]) * SECONDS[kind.time[1]])
+    time = np.unwrap(samples.time, period=24 * 3600) if kind.time[1] == "clock" else samples.time
+    samples = samples._replace(time=(time - time[0]) * SECONDS[kind.time[1]])
     _require_gaze(path, kind, samples)
     _require_degrees(path, np.array([part.euler_range for part in parts]))
     table = pd.DataFrame(
@@ -89,11 +90,30 @@ def read_log(path: Path, reading: Reading) -> Log:
     return Log(kind, _trials(path, samples, table, observer, reading.stimulus_column))
 
 
+def _with_checks_by_eye(kind: Kind, header: list[str], reading: Reading) -> Kind:
+    """A rule or a flag that names one eye says nothing of the other. Flags count where the user described the gaze."""
+    sides = [lost_samples.eye_of(eye.columns[0]) for eye in kind.eyes]
+    sides = [*"lr"] if len(sides) == 2 and {*sides} != {*"lr"} else sides
+    ruled = {place for rule in kind.valid for place in places_of(rule.column, header)}
+    flags = [name for place, name in enumerate(header) if place not in ruled and lost_samples.is_flag(name)]
+    shared = tuple(rule for rule in kind.valid if len(sides) != 2 or not lost_samples.eye_of(rule.column))
+    is_eye_ruled = any(lost_samples.eye_of(rule.column) for rule in kind.valid)
+
+    def checked(eye: Pose, side: str) -> Pose:
+        rules = [rule for rule in kind.valid if rule not in shared and lost_samples.eye_of(rule.column) == side]
+        wanted = {""} if is_eye_ruled else {"", *(side or "lr")}
+        own = [name for name in flags if lost_samples.eye_of(name) in wanted and "eyes" in reading.described]
+        return dataclasses.replace(eye, valid=(*eye.valid, *rules), flags=tuple(own))
+
+    by_side = sorted(zip(kind.eyes, sides, strict=True), key=lambda pair: pair[1])
+    return dataclasses.replace(kind, eyes=tuple(checked(*pair) for pair in by_side), valid=shared)
+
+
 def _in_use(path: Path, kind: Kind, reading: Reading) -> Kind:
     name = f"{path} ({kind.name})"
     if reading.head_only or not kind.eyes:
         require(kind.head, f"{name}: holds no head rotation; name it with --head-euler or --head-quaternion")
-        return dataclasses.replace(kind, eyes=(), valid=() if kind.eyes else kind.valid)
+        return dataclasses.replace(kind, eyes=())
     require(kind.frame, f"{name}: give --gaze-frame world, or the head's rotation if the gaze is relative to that")
     require(
         kind.frame == "world" or (kind.head and kind.head.form != "vector"),
@@ -108,9 +128,7 @@ def _in_use(path: Path, kind: Kind, reading: Reading) -> Kind:
 
 
 def _read_parts(path: Path, kind: Kind, form: Form, reading: Reading, texts: list[str]) -> list[_Part]:
-    # Where the user has described the gaze and no validity, columns like `valid` count as they do in a gaze table.
-    finds_flags = kind.eyes and "eyes" in reading.described and not kind.valid
-    flags = [heading for heading in form.header if finds_flags and lost_samples.is_flag(heading)]
+    flags = [name for eye in kind.eyes for name in eye.flags]
     names = filter(None, [*kind.columns, *texts, *flags, reading.yaw_column])
     places = {name: places_of(name, form.header) for name in names}
     if missing := [name for name in places if not places[name]]:
@@ -118,9 +136,8 @@ def _read_parts(path: Path, kind: Kind, form: Form, reading: Reading, texts: lis
 
     def read(block: Block) -> _Part:
         columns = Columns(block, places)
-        time, (gaze, facing, euler) = columns.numbers(kind.time[0]), read_looks(columns, kind)
-        if flags:
-            gaze[_flagged(path, {name: columns.text(name) for name in flags}, ~np.isnan(time))] = np.nan
+        time = columns.times(*kind.time)
+        gaze, facing, euler = read_looks(columns, kind, time * SECONDS[kind.time[1]])
         if reading.yaw_column:
             yaw = -columns.numbers(reading.yaw_column)
             gaze, facing = turned_right(gaze, yaw), turned_right(facing, yaw)
@@ -137,24 +154,13 @@ def _read_parts(path: Path, kind: Kind, form: Form, reading: Reading, texts: lis
     return parts
 
 
-def _flagged(path: Path, flags: Mapping[str, pa.Array], is_row: Bool[np.ndarray, "n"]) -> Bool[np.ndarray, "n"]:
-    is_lost = np.zeros_like(is_row)
-    try:
-        is_lost[is_row] = lost_samples.flagged(pa.table(flags).filter(is_row).to_pandas(), path)
-    except InputError:
-        raise InputError(
-            f"{path}: say which values of {' and '.join(flags)} are good, as in --valid COLUMN=VALUE"
-        ) from None
-    return is_lost
-
-
 def _require_gaze(path: Path, kind: Kind, samples: Samples) -> None:
     if samples.is_valid.any():
         return
     rules = " and ".join(map(str, [*kind.valid, *(kind.eyes[0].valid if kind.eyes else ())]))
     cause = f"no row has {f'{rules} with ' if rules else ''}a tracked {'gaze' if kind.eyes else 'head'}"
     has_head = kind.eyes and not np.isnan(samples.facing).all()
-    way_out = f", as if eye tracking was off{_HEAD_ONLY}" if has_head else ""
+    way_out = f", as if eye tracking was off{_HEAD_ONLY}{', without --valid' * bool(kind.valid)}" if has_head else ""
     raise InputError(f"{path} ({kind.name}): gives no gaze on the sphere: {cause}{way_out}")
 
 

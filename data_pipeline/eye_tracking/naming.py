@@ -1,6 +1,8 @@
 """Whose a log is, and of which picture."""
 
 import dataclasses
+import glob
+import os
 import re
 from pathlib import Path
 
@@ -37,6 +39,15 @@ class Names:
                     found["stimulus"] = picture_names([label], path)[label]
                 return found
         raise InputError(f"{path}: its name does not fit --names {self.pattern!r}")
+
+
+def observer_of(log: Path, stimulus: str) -> str:
+    """The log's stem, unless that names the picture or other folders have it too."""
+    folder = Path(os.path.normpath(log.absolute())).parent
+    if name_key(log.stem) == name_key(stimulus):
+        return folder.name
+    is_common = len([*folder.parent.glob(f"*/{glob.escape(log.name)}")]) > 1
+    return f"{folder.name}/{log.stem}" if is_common else log.stem
 
 
 class Stimuli:

@@ -61,7 +61,7 @@ def _pose(option: str, text: str, form: Any) -> Pose:
 
 
 def _rule(text: str) -> Rule:
-    match = re.fullmatch(r"(.+?)\s*(>?)==?\s*(.*)", text)
-    if not match or (match[2] and not re.fullmatch(NUMBER, match[3])):
-        raise InputError(f"--valid {text!r}: give COLUMN=VALUE, or 'COLUMN>=NUMBER' in quotes")
-    return Rule(match[1], match[3], bool(match[2]))
+    match = re.fullmatch(r"([^<>!=]+?)\s*(?:=|([<>]=?|!=)|==)\s*([^<>!=]*)", text)
+    if not match or (match[2] not in (None, "!=") and not re.fullmatch(NUMBER, match[3])):
+        raise InputError(f"--valid {text!r}: give COLUMN=VALUE, or in quotes 'COLUMN!=VALUE' or 'COLUMN>=NUMBER'")
+    return Rule(match[1], match[3], match[2] or "=")

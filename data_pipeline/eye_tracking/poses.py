@@ -1,66 +1,19 @@
 """From the cells of a log to the directions of the gaze and the head in the world."""
 
-import dataclasses
-import functools
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from sal360_jax.data_pipeline.errors import require
-from sal360_jax.data_pipeline.eye_tracking.kinds import WIDTHS, Kind, Pose, Rule
-from sal360_jax.data_pipeline.long_tables import Block
+from sal360_jax.data_pipeline.errors import remark, require
+from sal360_jax.data_pipeline.eye_tracking.columns import Columns
+from sal360_jax.data_pipeline.eye_tracking.kinds import WIDTHS, Kind, Pose
 
 Directions = Float[np.ndarray, "n 3"]  # Of unit length, or NaN where there is none.
-_TRUE = "1|true|wahr|vrai|verdadero|vero"  # Spreadsheets translate it.
 _Z = np.array([0.0, 0.0, 1.0])
-
-
-@dataclasses.dataclass(frozen=True)
-class Columns:
-    """A block's cells, by the names that a description uses."""
-
-    block: Block
-    places: dict[str, list[int]]
-
-    def text(self, name: str) -> pa.Array:
-        first, *others = (self.block.cells[place] for place in self.places[name])
-        require(all(map(first.equals, others)), f"{self.block.path}: has different columns named {name!r}; keep one")
-        return first
-
-    def numbers(self, name: str) -> Float[np.ndarray, "n"]:
-        return self.block.numbers(self.text(name)) * (-1 if name.startswith("-") else 1)
-
-    def tuples(self, names: tuple[str, ...], width: int) -> Float[np.ndarray, "n width"]:
-        if len(names) > 1:
-            return np.column_stack([self.numbers(name) for name in names])
-        cells = pc.ascii_trim(self.text(names[0]), "()[]<> ")
-        has_spaces = pc.any(pc.match_substring(cells[:2000], " ")).as_py()  # Its commas may then be decimal ones.
-        parts = pc.ascii_split_whitespace(cells) if has_spaces else pc.split_pattern(cells, ",")
-        counts = np.asarray(pc.list_value_length(parts))
-        is_whole = counts == width
-        if (odd := ~is_whole & (counts > 1))[:-1].any():  # A crash may have cut the last row short.
-            raise self.block.refuse(cells, int(odd.argmax()), f"in {names[0]} is not {width} numbers")
-        flat = dataclasses.replace(self.block, rows=self.block.rows[is_whole].repeat(width))
-        values = np.full((len(cells), width), np.nan)
-        values[is_whole] = flat.numbers(pc.ascii_rtrim(parts.filter(is_whole).flatten(), ",;")).reshape(-1, width)
-        return values
-
-    def obey(self, rules: tuple[Rule, ...]) -> Bool[np.ndarray, "n"]:
-        return functools.reduce(np.logical_and, map(self._obey, rules), np.ones(len(self.block.rows), bool))
-
-    def _obey(self, rule: Rule) -> Bool[np.ndarray, "n"]:
-        if rule.at_least:
-            return self.numbers(rule.column) >= float(rule.value)
-        cells, wanted = pc.dictionary_encode(self.text(rule.column)), _spelling(pa.array([rule.value]))[0]
-        return np.asarray(pc.equal(_spelling(cells.dictionary), wanted).take(cells.indices))
-
-
-def _spelling(words: pa.Array) -> pa.Array:
-    whole = pc.replace_substring_regex(pc.utf8_lower(words), r"^(-?\d+)[.,]0*$", r"\1")
-    return pc.replace_substring_regex(whole, f"^({_TRUE})$", "1")
+_LEAST_NOISE = 2e-4  # Of a unit vector: a hundredth of a degree.
+_LONGEST_HOLD = 0.05  # Seconds for which a head's rotation serves the rows that have none.
 
 
 class Looks(NamedTuple):
@@ -69,14 +22,16 @@ class Looks(NamedTuple):
     euler: Float[np.ndarray, "n 3"] | None  # Its angles as logged, if their unit is not stated.
 
 
-def read_looks(columns: Columns, kind: Kind) -> Looks:
+def read_looks(columns: Columns, kind: Kind, seconds: Float[np.ndarray, "n"]) -> Looks:
     handedness = np.array([1, 1, -1 if kind.axes == "openxr" else 1])
-    forward, nothing = _Z * handedness, np.full((len(columns.block.rows), 3), np.nan)
+    forward, nothing = _Z * handedness, np.full((len(seconds), 3), np.nan)
     head = _values(columns, kind.head) if kind.head else nothing
+    head = _held(head, seconds) if kind.eyes else head
     facing = _pointing(kind.head, head, forward) if kind.head else nothing
     gaze = facing
     if kind.eyes:
-        gaze = unit(np.nansum([_pointing(eye, _values(columns, eye), forward) for eye in kind.eyes], axis=0))
+        eyes = [_pointing(eye, _without_frozen(_values(columns, eye)), forward) for eye in kind.eyes]
+        gaze = unit(np.nansum(eyes, axis=0))
         gaze = _turned(kind.head, head, gaze) if kind.head and kind.frame == "head" else gaze
     gaze = np.where(columns.obey(kind.valid)[:, None], gaze, np.nan)
     euler = head if kind.head and kind.head.form == "euler" else None
@@ -104,6 +59,7 @@ def _about(axis: int, radians: Float[np.ndarray, "n"] | float, vectors: Directio
 def _values(columns: Columns, pose: Pose) -> Float[np.ndarray, "n d"]:
     values = columns.tuples(pose.columns, WIDTHS[pose.form])
     is_lost = ~columns.obey(pose.valid) | np.isnan(values).any(axis=1)
+    is_lost[~is_lost] = columns.flagged(pose.flags, ~is_lost)
     if pose.untracked:
         is_lost |= (values == pose.untracked).all(axis=1)
     if pose.form in ("vector", "quaternion"):  # Trackers also write zeros, or -1, -1, -1.
@@ -115,7 +71,42 @@ def _values(columns: Columns, pose: Pose) -> Float[np.ndarray, "n d"]:
         found = f"{columns.block.path}: {','.join(pose.columns)} is no quaternion of length 1"
         require(is_long.sum() <= max((~is_lost).sum() / 2, 1), found)
         values[is_long] = np.nan
-    return values - columns.tuples(pose.origin, 3) if pose.origin else values
+    if pose.origin:
+        return values - columns.tuples(pose.origin, 3)
+    _remark_on_form(columns.block.path, pose, values[~is_lost])
+    return values
+
+
+def _remark_on_form(path: Path, pose: Pose, values: Float[np.ndarray, "n d"]) -> None:
+    name = f"{path}: {','.join(pose.columns)}"
+    if pose.form == "quaternion" and (values[:, 0] ** 2 + values[:, 2] ** 2 > 0.5).sum() > 0.9 * len(values):
+        remark(f"{name} is upside down, so their order is probably wrong: name the column of w last.")
+    is_round = pose.form in ("vector", "quaternion") and (values.round(1) == values).all()
+    if is_round and len(np.unique(values)) > 5 and np.nanmax(np.abs(values)) <= 1:
+        remark(f"{name} has one decimal, and so is only good to several degrees. Log four decimals or more.")
+
+
+def _held(head: Float[np.ndarray, "n d"], seconds: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n d"]:
+    """A head that is sampled less often than the eyes leaves most of its cells empty."""
+    is_known = ~np.isnan(head[:, 0])
+    if (is_known[1:] > is_known[:-1]).sum() <= len(head) / 30:
+        return head
+    last = np.maximum.accumulate(np.where(is_known, np.arange(len(head)), 0))
+    return np.where((np.abs(seconds - seconds[last]) <= _LONGEST_HOLD)[:, None], head[last], np.nan)
+
+
+def _without_frozen(eye: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    """A measured eye trembles. If it does elsewhere, a long run of one value is a tracker that has lost it."""
+    steps = np.diff(eye, axis=0, prepend=np.nan)
+    bends, moves = np.diff(steps, axis=0), np.abs(steps).sum(axis=1) > 0
+    trembles = (
+        (np.einsum("ij,ij->i", bends[1:], bends[:-1]) < -(_LEAST_NOISE**2)) & moves[2:] & moves[1:-1] & moves[:-2]
+    )
+    if trembles.sum() < max(0.4 * moves.sum(), 50):
+        return eye
+    runs = np.cumsum((steps != 0).any(axis=1)) - 1
+    lengths = np.bincount(runs)
+    return np.where((lengths >= 8 * np.quantile(lengths, 0.95))[runs, None], np.nan, eye)
 
 
 def _pointing(pose: Pose, values: np.ndarray, forward: Float[np.ndarray, "3"]) -> Directions:

@@ -11,8 +11,10 @@ from sal360_jax.data_pipeline.errors import counted, remark, require
 from sal360_jax.data_pipeline.eye_tracking import detection
 from sal360_jax.data_pipeline.eye_tracking.detection import Scanpath, Track
 from sal360_jax.data_pipeline.eye_tracking.logs import Reading, Trial, read_log
-from sal360_jax.data_pipeline.eye_tracking.naming import Names, Stimuli
+from sal360_jax.data_pipeline.eye_tracking.naming import Names, Stimuli, observer_of
 from sal360_jax.data_pipeline.eye_tracking.poses import Directions, turned_right
+
+_LEAST_FIXATING = 0.4  # People who look at a picture spend about twice this share of the time in fixations.
 
 
 class Viewing(NamedTuple):
@@ -56,11 +58,15 @@ class Study:
         tracks, count = [each.track for each in viewings], sum(len(each.scanpath.start) for each in viewings)
         for doubt in detection.doubts(tracks) if kind.eyes else ():
             remark(f"{path}: {doubt}.")
-        if not count:
-            remark(f"{path}: nothing stays below {threshold:g}°/s for {self.min_duration:g} s without a gap.")
+        durations = np.concatenate([each.scanpath.duration for each in viewings])
+        share = durations.sum() / sum(len(track.samples.time) / track.rate for track in tracks) if count else 0
+        if share < (_LEAST_FIXATING if kind.eyes else 1e-9):
+            slow = f"stays below {threshold:g}°/s for {self.min_duration:g} s without a gap"
+            remark(f"{path}: only {share:.0%} of its valid time {slow}; see its scanpath.")
         rate = max(tracks, key=lambda track: track.rows).rate
         lost = sum(track.lost for track in tracks) / sum(track.rows for track in tracks)
-        source = kind.name + ", head only" * (not kind.eyes)
+        assumed = f" ({kind.axes} axes{f', gaze in the {kind.frame} frame' * bool(kind.eyes)})"
+        source = kind.name + assumed * ("time" in self.reading.described) + ", head only" * (not kind.eyes)
         return viewings, f"{path}: {source}, {rate:.0f} Hz, {lost:.1%} lost, {counted(count, 'fixation')}"
 
     def _is_wanted(self, trial: Trial) -> bool:
@@ -76,4 +82,5 @@ class Study:
         picture = self.stimuli.shown_in(path, stimulus) if self.stimuli else None
         track = detection.valid_track(trial.samples, str(path))
         scanpath = detection.find_fixations(track, threshold, self.min_duration)
-        return Viewing(observer or path.stem, picture.stem if picture else stimulus, picture, track, scanpath)
+        observer = observer or (observer_of(path, stimulus) if self.names_stimuli else path.stem)
+        return Viewing(observer, picture.stem if picture else stimulus, picture, track, scanpath)

@@ -220,7 +220,7 @@ def _fixations(parser: argparse.ArgumentParser) -> None:
     summary = "X,Y,Z are columns' names, or their numbers if there is no header. Write --gaze=-X,Y,Z to negate one."
     group = parser.add_argument_group("a log of another kind (without --time, these amend a known kind)", summary)
     add, head = group.add_argument, group.add_mutually_exclusive_group()
-    add("--time", action=_Once, metavar="COLUMN:s|ms|us|ns")
+    add("--time", action=_Once, metavar="COLUMN:s|ms|us|ns|clock")
     head.add_argument("--head-euler", action=_Once, metavar="X,Y,Z[:rad]", help="pitch, yaw and roll")
     head.add_argument("--head-quaternion", action=_Once, metavar="X,Y,Z,W")
     add(
@@ -237,7 +237,7 @@ def _fixations(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN=VALUE",
-        help="or COLUMN>=VALUE; all that are given must hold",
+        help="or with !=, <, >, <= or >=; all that are given must hold",
     )
 
 

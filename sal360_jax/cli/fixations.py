@@ -113,6 +113,8 @@ class _Writer:
                 self.data.write(self.out / "images" / picture.name, picture.read_bytes())
         for path, content in tables.items():
             self.data.write(path, content)
+        if empty := [name for key, (name, _) in self.stimuli.items() if key not in kept]:
+            remark(f"Left out of the dataset, since they got no fixation: {first_few(empty)}")
         if older := [path.name for path in find_files(folder, GAZE_SUFFIXES) if path not in tables]:
             remark(f"{folder}: also holds tables that these logs did not make: {first_few(older)}")
         observers = counted(len({row[0] for key in kept for row in self.rows[key]}), "observer")

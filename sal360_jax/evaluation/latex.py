@@ -52,7 +52,7 @@ def _table(caption: str, metrics: list[str], entries: list[list[str]]) -> str:
     lines = [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}", _RULES]
     lines += [
         rf"\caption{{{_text(caption)}}}\smallskip",
-        rf"\begin{{tabular}}{{p{{0.24\linewidth}}{'r' * len(metrics)}}}",
+        rf"\begin{{tabular}}{{p{{0.22\linewidth}}{'r' * len(metrics)}}}",
     ]
     lines += [r"\toprule", " & ".join(["", *(_text(HEADINGS[metric]) for metric in metrics)]) + r" \\"]
     lines += [line for entry in entries for line in entry]
