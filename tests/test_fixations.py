@@ -301,6 +301,7 @@ NO_GAZE = re.sub(r";31;31;", ";0;0;", VIVE)
         (text(OWN), [*DESCRIBED, "--valid=t=>7"], "give COLUMN=VALUE"),
         (text(OWN | {"t": CLOCK}), DESCRIBED, "give --time t:clock"),
         (text(OWN), [*DESCRIBED, "--min-duration=80"], "is in seconds"),
+        (text(OWN | columns("h", 0 * HEAD)), DESCRIBED, "no row has the head's rotation in hx,hy,hz,hw"),
         (text(OWN | columns("h", 3 * HEAD)), DESCRIBED, "no quaternion of length 1"),
         (text(OWN | {"t": ticks(1e3)[::-1]}), DESCRIBED, "often runs backwards"),
         (text(OWN | {"t": ["6.38356E+17"] * len(TIME)}), DESCRIBED, "has a spreadsheet rounded it"),

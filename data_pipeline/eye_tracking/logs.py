@@ -157,11 +157,15 @@ def _read_parts(path: Path, kind: Kind, form: Form, reading: Reading, texts: lis
 def _require_gaze(path: Path, kind: Kind, samples: Samples) -> None:
     if samples.is_valid.any():
         return
-    rules = " and ".join(map(str, [*kind.valid, *(kind.eyes[0].valid if kind.eyes else ())]))
-    cause = f"no row has {f'{rules} with ' if rules else ''}a tracked {'gaze' if kind.eyes else 'head'}"
-    has_head = kind.eyes and not np.isnan(samples.facing).all()
-    way_out = f", as if eye tracking was off{_HEAD_ONLY}{', without --valid' * bool(kind.valid)}" if has_head else ""
-    raise InputError(f"{path} ({kind.name}): gives no gaze on the sphere: {cause}{way_out}")
+    has_head = not np.isnan(samples.facing).all()
+    if kind.head and not has_head:
+        cause = f"no row has the head's rotation in {','.join(kind.head.columns)}"
+    else:
+        rules = " and ".join(map(str, [*kind.valid, *(kind.eyes[0].valid if kind.eyes else ())]))
+        cause = f"no row has {f'{rules} with ' if rules else ''}a tracked {'gaze' if kind.eyes else 'head'}"
+    if kind.eyes and has_head:
+        cause += f", as if eye tracking was off{_HEAD_ONLY}{', without --valid' * bool(kind.valid)}"
+    raise InputError(f"{path} ({kind.name}): gives no gaze on the sphere: {cause}")
 
 
 def _require_degrees(path: Path, ranges: Float[np.ndarray, "parts 2"]) -> None:
