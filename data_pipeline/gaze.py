@@ -14,7 +14,7 @@ from sal360_jax.data_pipeline.errors import InputError, counted, first_few, rema
 from sal360_jax.data_pipeline.files import name_key
 from sal360_jax.data_pipeline.fixations import Fixations, Points, looks_like_radians
 from sal360_jax.data_pipeline.framing import is_panoramic
-from sal360_jax.data_pipeline.tables import parse_table, read_lines, to_numbers
+from sal360_jax.data_pipeline.tables import heading_key, parse_table, read_lines, to_numbers
 
 _SYNONYMS = {"longitude": "lon", "long": "lon", "lng": "lon", "latitude": "lat"}
 _UNIT = re.compile(r"[(\[]?(deg|degrees|°|\ufffd+.?|px|pixels|-)[)\]]?", re.IGNORECASE)
@@ -71,7 +71,7 @@ def _read(path: Path) -> _Gaze:
     unit = "salient360-2018" if unit == "degrees" and "idx" in names and "start timestamp" in names else unit
     has_units = len(table) and all(map(_UNIT.fullmatch, table.iloc[0, columns]))
     table = table.iloc[1:] if has_units else table
-    named = (cells for name, cells in table.items() if labels.OBSERVER.fullmatch(labels.heading_key(name)))
+    named = (cells for name, cells in table.items() if labels.OBSERVER.fullmatch(heading_key(name)))
     observers = next(map(labels.filled_down, named), None)
     if observers is None and unit == "salient360-2018":
         observers = _counted_anew(to_numbers(table.iloc[:, names.index("idx")]))

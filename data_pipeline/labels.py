@@ -8,6 +8,7 @@ from sal360_jax.data_pipeline import lost_samples
 from sal360_jax.data_pipeline.errors import counted, remark, require
 from sal360_jax.data_pipeline.files import name_key
 from sal360_jax.data_pipeline.pictures import PICTURE_SUFFIXES
+from sal360_jax.data_pipeline.tables import heading_key
 
 MAX_STIMULI = 10_000
 STIMULUS = re.compile(
@@ -16,11 +17,6 @@ STIMULUS = re.compile(
 )
 OBSERVER = re.compile(r"(observer|participant|subject|subj|viewer|user)(name|label|code|id|no|nr|num|number|index)?")
 _PICTURE_ENDING = rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$"
-
-
-def heading_key(heading: object) -> str:
-    """Equal for headings that differ only in letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name_key(str(heading)[:200]))
 
 
 def stimulus_column(table: pd.DataFrame) -> pd.Series | None:

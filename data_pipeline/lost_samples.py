@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from sal360_jax.data_pipeline.errors import remark, require
-from sal360_jax.data_pipeline.tables import to_numbers
+from sal360_jax.data_pipeline.tables import heading_key, to_numbers
 
 Rows = Bool[np.ndarray, "n"]
 MIN_CONFIDENCE = 0.5
@@ -32,26 +32,22 @@ _IMPOSSIBLE = [-99, -999, -9999, -99999, -32768, 9999, 99999, 32767, 65535]
 
 
 def is_flag(heading: str) -> bool:
-    return _key(heading) in _EVENTS or bool(_FLAG.fullmatch(_key(heading)))
+    return heading_key(heading) in _EVENTS or bool(_FLAG.fullmatch(heading_key(heading)))
 
 
 def eye_of(heading: str) -> str:
     """Gives l or r, if a column's name speaks of one eye."""
-    flag, words = _FLAG.fullmatch(_key(heading)), re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", heading[:80])
+    flag, words = _FLAG.fullmatch(heading_key(heading)), re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", heading[:80])
     words += [flag["eye"] or flag["side"] or ""] if flag else []
     sides = {word[0].lower() for word in words if re.fullmatch("(?i)l|r|(left|right).*", word)}
     return sides.pop() if len(sides) == 1 else ""
-
-
-def _key(heading: object) -> str:
-    return re.sub(r"[\W_]", "", str(heading)[:80].lower())
 
 
 def flagged(table: pd.DataFrame, name: object) -> Rows:
     """The rows that a column such as `valid`, `blink` or `confidence` disowns. One good eye is enough."""
     lost, eyes, flags = np.zeros(len(table), bool), dict[str, Rows](), []
     for heading, cells in table.items():
-        key = _key(heading)
+        key = heading_key(heading)
         if key in _EVENTS:
             lost |= cells.str.lower().str.fullmatch(_LOST_EVENTS).to_numpy(bool)
         elif kind := _FLAG.fullmatch(key):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.files import name_key
 from sal360_jax.data_pipeline.text import open_text
 
 MAX_BYTES = 256 * 2**20
@@ -51,6 +52,11 @@ def parse_table(path: Path, lines: list[str], find_columns: ColumnFinder) -> pd.
     """The cells as text, by their header's names and their rows' numbers. None if there is no header."""
     form = find_form(path, lines, find_columns)
     return parse_rows(path, lines[form.start :], form, form.start + 1).set_axis(form.header, axis=1) if form else None
+
+
+def heading_key(heading: object) -> str:
+    """Equal for headings that differ only in letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name_key(str(heading)[:200]))
 
 
 def to_numbers(cells: pd.Series) -> pd.Series:

@@ -16,7 +16,7 @@ from sal360_jax.data_pipeline.eye_tracking.kinds import SECONDS, Kind, Pose
 from sal360_jax.data_pipeline.eye_tracking.poses import Directions, read_looks, turned_right, unit
 from sal360_jax.data_pipeline.eye_tracking.recognition import missing_column, places_of, recognise
 from sal360_jax.data_pipeline.long_tables import Block, map_blocks
-from sal360_jax.data_pipeline.tables import Form
+from sal360_jax.data_pipeline.tables import Form, heading_key
 
 _HEAD_ONLY = "; --head-only takes the head's direction instead"
 
@@ -66,7 +66,7 @@ class _Part(NamedTuple):
 def read_log(path: Path, reading: Reading) -> Log:
     kind, form = recognise(path, reading.described)
     kind = _in_use(path, _with_checks_by_eye(kind, form.header, reading), reading)
-    keys = {labels.heading_key(heading): heading for heading in reversed(form.header)}
+    keys = {heading_key(heading): heading for heading in reversed(form.header)}
     stimulus = reading.stimulus_column or next((keys[key] for key in keys if labels.STIMULUS.fullmatch(key)), "")
     observer = reading.observer_column or next((keys[key] for key in keys if labels.OBSERVER.fullmatch(key)), "")
     parts = _read_parts(path, kind, form, reading, [*filter(None, [stimulus, observer, kind.eye_column])])

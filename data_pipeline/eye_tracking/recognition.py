@@ -11,9 +11,8 @@ import pandas as pd
 from sal360_jax.data_pipeline import tables
 from sal360_jax.data_pipeline.errors import InputError, did_you_mean, first_few, require
 from sal360_jax.data_pipeline.eye_tracking.kinds import HEAD_TRACE, KINDS, Kind
-from sal360_jax.data_pipeline.labels import heading_key
 from sal360_jax.data_pipeline.long_tables import first_lines
-from sal360_jax.data_pipeline.tables import Form
+from sal360_jax.data_pipeline.tables import Form, heading_key
 
 _HOW_TO_DESCRIBE = "describe it with --time, --gaze, and --head-euler or --head-quaternion"
 
