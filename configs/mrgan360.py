@@ -44,7 +44,7 @@ VARIANTS = {
         "batch_size": 2,
         "log_every": 25,
         "checkpoint_every": 5,
-        "test_views": 54,
+        "test_views": 18,
         "optimizer.learning_rate": 4e-4,
         "optimizer.poly_power": 0.9,
         "optimizer.warmup_steps": 10,

@@ -1,10 +1,11 @@
 """Finding, naming and writing files."""
 
+import contextlib
 import hashlib
 import os
 import unicodedata
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from etils import epath
@@ -83,13 +84,23 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
     if is_remote(path):  # Object stores already write that way.
         epath.Path(path).write_bytes(content)
         return
-    target = Path(path)
+    with whole_file(Path(path)) as partial:
+        try:
+            partial.write_bytes(content)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextlib.contextmanager
+def whole_file(target: Path) -> Iterator[Path]:
+    """A hidden file to write, which takes the target's place if nothing goes wrong."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(target)) from error
+        yield partial
+        try:
+            partial.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(target)) from error
     finally:
         partial.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from sal360_jax.data_pipeline.pictures import upright_shape
 
 PROJECTIONS = ("auto", "equirectangular", "stereo-tb", "stereo-lr", "vr180")
 RATIO_TOLERANCE = 0.02
+_TAKEN_AS_LEVEL = "the projection equirectangular takes it as level, though its metadata says otherwise."
 _NAMESPACE = r"xmlns:(\w{1,40})\s*=\s*[\"']http://ns\.google\.com/photos/1\.0/panorama"
 
 
@@ -68,24 +69,37 @@ def is_panoramic(shape: tuple[int, ...]) -> bool:
 
 def find_framing(image: Image.Image, name: str, projection: str = "auto") -> Framing | None:
     """From the header alone. None for an ordinary photograph."""
-    require(projection in PROJECTIONS, f"unknown projection {projection!r}: choose from {', '.join(PROJECTIONS)}")
+    require_projection(projection)
     shape, fields = upright_shape(image), _photo_sphere_fields(image)
     if projection == "equirectangular":
         if any(re.search("[1-9]", fields.get(f"pose{angle}degrees", "")) for angle in ("pitch", "roll")):
-            remark(f"{name}: the projection equirectangular takes it as level, though its metadata says otherwise.")
+            remark(f"{name}: {_TAKEN_AS_LEVEL}")
         return Framing(shape)
     pitch, roll = (_number(fields, f"Pose{angle}Degrees", name) or 0 for angle in ("Pitch", "Roll"))
     framing = Framing(shape, pitch=pitch % 360, roll=roll % 360)
     if projection != "auto":
-        framing = dataclasses.replace(framing, eyes=(2, 1) if projection == "stereo-tb" else (1, 2))
-        return dataclasses.replace(framing, box=(0.25, 0, 0.5, 1)) if projection == "vr180" else framing
+        return as_projection(framing, projection, name)
     kind = fields.get("projectiontype", "").lower() or "equirectangular"
     if kind not in ("equirectangular", "spherical", "cylindrical"):
         require(not is_panoramic(shape), f"{name}: its ProjectionType is {kind[:30]!r}; export it as equirectangular")
         return None
-    if box := _stated_box(fields, shape, name, is_cylinder=kind == "cylindrical"):
+    if box := stated_box(fields, shape, name, is_cylinder=kind == "cylindrical"):
         return dataclasses.replace(framing, box=box, is_cylinder=kind == "cylindrical")
     return dataclasses.replace(framing, is_guess=True) if is_panoramic(shape) else None
+
+
+def require_projection(projection: str) -> None:
+    require(projection in PROJECTIONS, f"unknown projection {projection!r}: choose from {', '.join(PROJECTIONS)}")
+
+
+def as_projection(posed: Framing, projection: str, name: str) -> Framing:
+    """For any but "auto"."""
+    if projection == "equirectangular":
+        if posed.is_tilted:
+            remark(f"{name}: {_TAKEN_AS_LEVEL}")
+        return Framing(posed.shape)
+    framing = dataclasses.replace(posed, eyes=(2, 1) if projection == "stereo-tb" else (1, 2))
+    return dataclasses.replace(framing, box=(0.25, 0, 0.5, 1)) if projection == "vr180" else framing
 
 
 def not_a_panorama(name: object, shape: tuple[int, int]) -> InputError:
@@ -96,10 +110,14 @@ def not_a_panorama(name: object, shape: tuple[int, int]) -> InputError:
 
 
 def _photo_sphere_fields(image: Image.Image) -> dict[str, str]:
-    """Its GPano metadata, by names in lower case. XMP holds a field as an attribute or as an element."""
+    """Its GPano metadata."""
     xmp = image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or b""
     text = xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)
-    prefixes = "|".join(["GPano", *re.findall(_NAMESPACE, text)[:1]])
+    return xml_fields(text, "|".join(["GPano", *re.findall(_NAMESPACE, text)[:1]]))
+
+
+def xml_fields(text: str, prefixes: str) -> dict[str, str]:
+    """By their names in lower case. A field is an attribute or an element."""
     found = re.findall(rf"(?<![/\w])(?:{prefixes}):(\w{{1,40}})\s*(?:=\s*[\"']|>)([^\"'<]{{0,99}})", text)
     return {key.lower(): value.strip() for key, value in found}
 
@@ -116,9 +134,10 @@ def _number(fields: dict[str, str], key: str, name: str) -> float | None:
     return value
 
 
-def _stated_box(
-    fields: dict[str, str], shape: tuple[int, int], name: str, *, is_cylinder: bool
+def stated_box(
+    fields: dict[str, str], shape: tuple[int, int] | None, name: str, *, is_cylinder: bool
 ) -> tuple[float, float, float, float] | None:
+    """None for the whole sphere. With no `shape`, the picture may be squeezed."""
     keys = ["FullPanoWidth", "FullPanoHeight", "CroppedAreaImageWidth", "CroppedAreaImageHeight"]
     keys += ["CroppedAreaLeft", "CroppedAreaTop"]
     full_width, full_height, width, height, left, top = (_number(fields, f"{key}Pixels", name) for key in keys)
@@ -133,7 +152,7 @@ def _stated_box(
         return None
     if top is None:
         raise InputError(unplaced)
-    rows, columns = shape
+    rows, columns = shape or (height, width)
     # Editors keep the metadata when they resize, which is harmless, and when they crop, which is not.
     same_ratio = abs(columns * height / (rows * width) - 1) <= RATIO_TOLERANCE
     require(same_ratio, f"{name}: it is {columns}×{rows}, but its Photo Sphere metadata describes {width:g}×{height:g}")

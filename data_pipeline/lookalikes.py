@@ -15,6 +15,12 @@ _SURROUND_NOISE = 10  # Grey levels.
 
 
 def require_panorama(pixels: UInt8[np.ndarray, "h w 3"], name: str) -> None:
+    cause = lookalike(pixels)
+    require(not cause, f"{name}: {cause}")
+
+
+def lookalike(pixels: UInt8[np.ndarray, "h w 3"]) -> str:
+    """What is wrong with it, and what to do. Empty for a panorama."""
     grey = _small_grey(pixels)
     has_circles, cause = _has_circles(grey), ""
     if _are_two_eyes(*np.hsplit(grey, 2)):
@@ -24,7 +30,7 @@ def require_panorama(pixels: UInt8[np.ndarray, "h w 3"], name: str) -> None:
         cause = "shows unstitched fisheye circles; stitch it with the camera's own program first"
     elif _are_two_eyes(*np.vsplit(grey, 2)):
         cause = "shows two eyes' views, one above the other; use --projection stereo-tb"
-    require(not cause, f"{name}: {cause}. If it is one whole panorama after all, use --projection equirectangular")
+    return cause and f"{cause}. If it is one whole panorama after all, use --projection equirectangular"
 
 
 def _small_grey(pixels: UInt8[np.ndarray, "h w 3"]) -> Grey:

@@ -7,11 +7,11 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sal360_jax.data_pipeline.errors import InputError, require
-from sal360_jax.data_pipeline.files import file_sha256, name_key, write_whole
+from sal360_jax.data_pipeline.files import file_sha256, name_key, whole_file, write_whole
 from sal360_jax.data_pipeline.pictures import open_picture
 
 LEDGER = ".sal360-outputs"
@@ -79,6 +79,15 @@ class Outputs:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._record(path, hashlib.sha256(content).hexdigest())  # First, so that a kill leaves no file unrecorded.
         write_whole(path, content)
+
+    @contextlib.contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """`write`, for a file that is too large to hold: gives a hidden one to fill."""
+        self.check(path)
+        with whole_file(path) as partial:
+            yield partial
+            self.check(path)
+            self._record(path, file_sha256(partial))
 
     def adopt(self, path: Path) -> None:
         """Records a file that is known to be this command's."""

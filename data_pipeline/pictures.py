@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from sal360_jax.data_pipeline.errors import InputError
+from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.video import VIDEO_SUFFIXES
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".jp2")
 # These are named as unreadable, and not passed over.
@@ -71,6 +72,7 @@ def open_picture(picture: Picture) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise InputError(f"{name}: {over_limit}") from None
     except UnidentifiedImageError:
+        require(not name.lower().endswith(VIDEO_SUFFIXES), f"{name}: is a video, so use predict_video")
         raise InputError(f"{name}: not a readable JPEG, PNG, WebP, AVIF, TIFF, BMP or JPEG 2000 picture") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or f'damaged or cut short ({error})'}") from None

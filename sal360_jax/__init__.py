@@ -9,20 +9,35 @@ if TYPE_CHECKING:
     from sal360_jax.cli.process import configure_process
     from sal360_jax.evaluation.protocols import score
     from sal360_jax.geometry.cube import c2e, e2c
+    from sal360_jax.inference.encoding import encode
     from sal360_jax.inference.loading import load
+    from sal360_jax.inference.tiles import tiles
     from sal360_jax.ops.dispatch import reference_mode
     from sal360_jax.training.run import train
 
-__all__ = ["InputError", "c2e", "configure_process", "e2c", "load", "reference_mode", "score", "train"]
+__all__ = [
+    "InputError",
+    "c2e",
+    "configure_process",
+    "e2c",
+    "encode",
+    "load",
+    "reference_mode",
+    "score",
+    "tiles",
+    "train",
+]
 
 # Imported on first use, so that commands that need no network do not wait for JAX.
 _HOMES = {
     "c2e": "geometry.cube",
     "configure_process": "cli.process",
     "e2c": "geometry.cube",
+    "encode": "inference.encoding",
     "load": "inference.loading",
     "reference_mode": "ops.dispatch",
     "score": "evaluation.protocols",
+    "tiles": "inference.tiles",
     "train": "training.run",
 }
 

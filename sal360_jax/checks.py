@@ -25,6 +25,16 @@ def count(value: Any, name: str, most: int = 32768) -> int:
     return int(value)
 
 
+def number(value: Any, name: str, least: float, most: float) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    require(is_number and least <= value <= most, f"{name} must be from {least} to {most}, not {value!r}")
+    return float(value)
+
+
+def map_rate(fps: Any) -> float:
+    return number(fps, "fps", 0.001, 240)
+
+
 def map_shape(size: Any) -> tuple[int, int] | None:
     """(height, width), or None for the picture's own."""
     if isinstance(size, str):

@@ -15,10 +15,13 @@ _PROTOCOLS = ["sphere", "salient360-2017", "salient360-2018", "salient360-toolbo
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="sal360", description="Predicts where people look in 360° pictures.")
+    parser = argparse.ArgumentParser(
+        prog="sal360", description="Predicts where people look in 360° pictures and videos."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_arguments, summary in [
-        ("predict", _predict, "write saliency maps of panoramas"),
+        ("predict", _predict, "write saliency maps of panoramas and 360° videos"),
+        ("encode", _encode, "write a 360° video in fewer bits, spent where people look"),
         ("train", _train, "train a network, or resume its run"),
         ("evaluate", _evaluate, "score and compare models or folders of maps on a dataset"),
         ("cross-validate", _cross_validate, "train on parts of a dataset, and score each picture as a new one"),
@@ -96,6 +99,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _grid(text: str) -> tuple[int, int]:
+    sides = re.split("[xX×]", text)
+    if len(sides) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMNSxROWS, as in 8x4")
+    return _count(sides[0].strip()), _count(sides[1].strip())
+
+
 def _add_map_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=_path, required=True, metavar="DIR")
     formats = ["png", "npy", "bin"]
@@ -129,24 +139,49 @@ def _add_projection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--projection", type=str.lower, choices=_PROJECTIONS, default="auto", help=summary)
 
 
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    summary = f"{_MODEL_HELP} (default: %(default)s)"
+    parser.add_argument("--model", type=_home, action=_Once, default=DEFAULT_MODEL, metavar="M", help=summary)
+
+
+def _add_fps(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fps", type=float, default=2.0, metavar="N", help="maps for each second of video (default: 2)"
+    )
+
+
 def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=_path, nargs="+", metavar="FILE_OR_FOLDER")
     _add_map_output(parser)
-    parser.add_argument(
-        "--model",
-        type=_home,
-        action=_Once,
-        default=DEFAULT_MODEL,
-        metavar="M",
-        help=f"{_MODEL_HELP} (default: %(default)s)",
-    )
+    _add_model(parser)
     parser.add_argument(
         "--size", type=_size_or_input, default=(1024, 512), metavar="WxH|input", help="default: 1024x512"
     )
     parser.add_argument("--overlay", action="store_true", help="also draw each map over its picture")
     parser.add_argument("--viewports", type=_count, metavar="K", help="also write the K best views that do not overlap")
+    add = parser.add_argument
+    add(
+        "--tiles", type=_grid, action=_Once, metavar="COLUMNSxROWS", help="also write each tile's weight, for streaming"
+    )
+    add("--segment", type=float, default=1.0, metavar="SECONDS", help="of a video's tiles (default: 1)")
+    _add_fps(parser)
     _add_projection(parser)
     _add_model_options(parser)
+
+
+def _encode(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("video", type=_path, metavar="VIDEO")
+    add("--out", type=_path, required=True, metavar="FILE.mp4")
+    _add_model(parser)
+    add(
+        "--crf", type=float, default=23.0, metavar="N", help="from 1 to 51; higher is smaller and coarser (default: 23)"
+    )
+    add("--codec", type=str.lower, choices=["h264", "hevc"], help="default: h264, or hevc for more than 8 bits")
+    add("--strength", type=float, default=1.0, metavar="N", help="from 0, a plain encode, to 2 (default: 1)")
+    _add_fps(parser)
+    _add_projection(parser)
+    _add_code(parser)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = Outputs("density", overwrite=arguments.overwrite, inputs=[table.source for table in tables])
     gaze = dict(_gaze_by_map(tables, image_shape, errors))
     ending, written = f".{arguments.format}", 0
-    jobs, refusals = safe_jobs([*gaze], [ending], outputs)
+    jobs, refusals = safe_jobs([*gaze], lambda _: [ending], outputs)
     for job in jobs:
         if len(gaze[job]):
             density = sphere_density(gaze[job], arguments.size[::-1], arguments.sigma)

@@ -2,18 +2,23 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from sal360_jax.data_pipeline.errors import InputError, counted, first_few, remark, require
 from sal360_jax.data_pipeline.files import find_files, name_key
 from sal360_jax.data_pipeline.outputs import DATA_MAKERS, Origins, Outputs, identity
+from sal360_jax.data_pipeline.video import INSTALL_ADVICE, OTHER_VIDEO_SUFFIXES, VIDEO_SUFFIXES
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     source: Path
     stem: Path  # An output's path is this with an ending.
+
+    @property
+    def is_video(self) -> bool:
+        return self.source.suffix.lower() in VIDEO_SUFFIXES + OTHER_VIDEO_SUFFIXES
 
     def output(self, ending: str) -> Path:
         return self.stem.with_name(self.stem.name + ending)
@@ -27,17 +32,23 @@ def plan_jobs(
     names, errors = _gather(inputs, suffixes, makers)
     # Files that would share a stem keep their endings, and if that is not enough their folders' names.
     stems = {source: name.with_suffix("") for source, name in names.items()}
+    # A video's stem is a folder too. It gives way, so that adding a video changes no picture's name.
+    taken = collections.Counter(name_key(str(part)) for stem in stems.values() for part in (stem, *stem.parents))
+    crowded = (Job(source, stem) for source, stem in stems.items() if taken[name_key(str(stem))] > 1)
+    stems |= {job.source: names[job.source] for job in crowded if job.is_video}
     for rename in (lambda source: names[source], lambda source: source.absolute().parent.name / names[source]):
         counts = collections.Counter(name_key(str(stem)) for stem in stems.values())
         stems |= {source: rename(source) for source, stem in stems.items() if counts[name_key(str(stem))] > 1}
     return [Job(source, out / stem) for source, stem in stems.items()], errors
 
 
-def safe_jobs(jobs: Sequence[Job], endings: Sequence[str], outputs: Outputs) -> tuple[list[Job], list[InputError]]:
+def safe_jobs(
+    jobs: Sequence[Job], endings: Callable[[Job], Sequence[str]], outputs: Outputs
+) -> tuple[list[Job], list[InputError]]:
     """The jobs whose outputs may be written, and why the others' may not."""
     safe, errors, owners = [], [], dict[str, Path]()
     for job in jobs:
-        targets = {identity(target): target for target in map(job.output, endings)}
+        targets = {identity(target): target for target in map(job.output, endings(job))}
         try:
             for key, target in targets.items():
                 require(key not in owners, f"{job.source}: its output would overwrite that of {owners.get(key)}")
@@ -76,4 +87,6 @@ def _usable_files(folder: Path, suffixes: Collection[str], makers: Collection[st
     if others := [path for path in files if path.suffix.lower() not in suffixes]:
         kinds = first_few([*{path.suffix.lower(): path.name for path in reversed(others)}.values()], 8)
         remark(f"{folder}: left out {counted(len(others), 'file')} that this command does not read, such as {kinds}")
+        if ".jpg" in suffixes and any(path.suffix.lower() in VIDEO_SUFFIXES for path in others):
+            remark(f"{folder}: {INSTALL_ADVICE}")
     return [path for path in files if path.suffix.lower() in suffixes]

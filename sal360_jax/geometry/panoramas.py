@@ -24,7 +24,8 @@ class Panorama:
     framing: Framing
 
 
-def read_panorama(picture: Picture, height: int, projection: str = "auto") -> Panorama:
+def read_panorama(picture: Picture, height: int, projection: str | Framing = "auto") -> Panorama:
+    """`projection` may be the framing itself, as for a video's frame."""
     framing, pixels = _read(picture, lambda framing: height * (1 + framing.is_tilted), projection)
     if framing.is_tilted:  # From twice the size, since interpolation blurs.
         level = level_map(pixels, framing).round().astype(np.uint8)
@@ -32,17 +33,17 @@ def read_panorama(picture: Picture, height: int, projection: str = "auto") -> Pa
     return Panorama(pixels, framing)
 
 
-def read_own_sphere(picture: Picture, height: int, projection: str = "auto") -> UInt8[np.ndarray, "h 2*h 3"]:
+def read_own_sphere(picture: Picture, height: int, projection: str | Framing = "auto") -> UInt8[np.ndarray, "h 2*h 3"]:
     """The picture as it lies under its map: not levelled, and black where it does not reach."""
     framing, pixels = _read(picture, lambda _: height, projection, is_checked=True)
     return pixels * coverage(framing, (height, 2 * height))[..., None] if framing.is_partial else pixels
 
 
 def _read(
-    picture: Picture, height_for: Callable[[Framing], int], projection: str, *, is_checked: bool = False
+    picture: Picture, height_for: Callable[[Framing], int], projection: str | Framing, *, is_checked: bool = False
 ) -> tuple[Framing, UInt8[np.ndarray, "h 2*h 3"]]:
     with open_picture(picture) as image:
-        framing = find_framing(image, describe(picture), projection)
+        framing = projection if isinstance(projection, Framing) else find_framing(image, describe(picture), projection)
         if framing is None:
             raise not_a_panorama(describe(picture), upright_shape(image))
         height = height_for(framing)

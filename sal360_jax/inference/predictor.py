@@ -3,8 +3,9 @@
 import abc
 import itertools
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -16,13 +17,18 @@ from sal360_jax.data_pipeline.framing import Framing
 from sal360_jax.data_pipeline.maps import resize_map
 from sal360_jax.data_pipeline.pictures import MAX_PIXELS, Picture
 from sal360_jax.data_pipeline.threads import map_ahead
+from sal360_jax.data_pipeline.video import require_video_extra
 from sal360_jax.geometry.density import unit_peak
 from sal360_jax.geometry.panoramas import Panorama, read_panorama, to_own_sphere
 from sal360_jax.geometry.sphere import AnyArray, equator_prior
 from sal360_jax.inference.calibration import Calibration
 
+if TYPE_CHECKING:
+    from sal360_jax.inference.video import VideoMap
+
 Map = Float[np.ndarray, "h w"]
 DEFAULT_SIZE = (1024, 512)
+DEFAULT_FPS = 2.0
 PureFunction = Callable[[Any, Float[AnyArray, "n h w 3"]], Float[AnyArray, "n h w"]]
 
 
@@ -70,6 +76,21 @@ class Predictor(abc.ABC):
         self.expect(operator.length_hint(pictures))
         panoramas = map_ahead(lambda picture: read_panorama(picture, self.height, projection), copies)
         return (self.finish(raw, panorama.framing, shape) for panorama, raw in self.run_many(panoramas))
+
+    def predict_video(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fps: float = DEFAULT_FPS,
+        size: Size = DEFAULT_SIZE,
+        projection: str = "auto",
+    ) -> Iterator["VideoMap"]:
+        """`fps` steady maps for each second, lazily. If the file is damaged, the error follows those that were made."""
+        require_video_extra(path)
+        from sal360_jax.data_pipeline.video.reading import Video
+        from sal360_jax.inference.video import video_maps
+
+        return video_maps(self, Video(path, projection), checks.map_rate(fps), checks.map_shape(size))
 
     def run_many(self, panoramas: Iterable[Panorama]) -> Iterator[tuple[Panorama, Map]]:
         remaining = iter(panoramas)

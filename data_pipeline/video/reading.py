@@ -1,0 +1,192 @@
+"""A video's frames, one at a time. Times are seconds from its first frame."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.reformatter import Colorspace, VideoReformatter
+from jaxtyping import Float, UInt8
+from tqdm import tqdm
+
+from sal360_jax.data_pipeline.errors import InputError, require
+from sal360_jax.data_pipeline.framing import require_projection
+from sal360_jax.data_pipeline.lookalikes import lookalike
+from sal360_jax.data_pipeline.video.spherical import find_sphere
+
+MAX_PIXELS = 16384 * 16384
+MAX_SECONDS = 24 * 3600
+# No playlist is understood, and nothing but a file can be opened.
+_LOCAL_ONLY = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
+_UNSPECIFIED = 2  # A colour matrix.
+_SLACK = 0.25  # By which the packets of a whole file may end before the length that it states.
+
+
+class Shown(NamedTuple):
+    frame: av.VideoFrame
+    start: float
+    end: float
+
+
+class Video:
+    """Refuses a file that is no 360° video. It keeps nothing open, and may be read many times at once."""
+
+    def __init__(self, path: str | os.PathLike[str], projection: str = "auto") -> None:
+        require_projection(projection)
+        require("://" not in str(path), f"{path}: only local files are opened")
+        self.path = Path(path).expanduser()
+        self.damage = ""  # What was found wrong with the file, so far.
+        self._own = threading.local()
+        with self.opened() as source:
+            stream = picture_stream(source)
+            self.rate = float(stream.average_rate or stream.guessed_rate or 30)
+            self.duration = _stated_length(source)  # 0 if it states none.
+            require(self.duration <= MAX_SECONDS, f"{path}: longer than the limit of 24 hours")
+            tracks = [track.index_entries for track in source.streams if len(track.index_entries)]
+            if any(entries[-1].pos + entries[-1].size > self.path.stat().st_size for entries in tracks):
+                self.damage = "is cut short"
+            first = next((frame for frame in self._decoded(source) if frame.pts is not None), None)
+            if not first:
+                raise InputError(f"{path}: no frame can be decoded; it is damaged or cut short")
+            self.first, self._first_tick = first, first.pts or 0
+            self._quarter_turns = round(self.first.rotation / 90) % 4
+            shape = self.first.height, max(round(self.first.width * float(stream.sample_aspect_ratio or 1)), 1)
+            shape = shape[::-1] if self._quarter_turns % 2 else shape
+            self.sphere = find_sphere(self.path, shape, stream.cctx.coded_side_data, stream.metadata, projection)
+        self.framing = dataclasses.replace(self.sphere.framing, is_guess=False)
+        if self.sphere.framing.is_guess:
+            self._require_no_lookalike()
+
+    def _require_no_lookalike(self) -> None:
+        """Most of three places must agree, since a title or a logo can look like anything."""
+        frames = (self.frame_at(share * self.duration, is_exact=False) for share in (0.2, 0.5, 0.8))
+        causes = [cause for frame in frames if (cause := lookalike(self.picture(frame, 128)))]
+        if len(causes) > 1:
+            raise InputError(f"{self.path}: {causes[0]}")
+
+    def require_whole(self) -> None:
+        require(not self.damage, f"{self.path}: {self.damage}")
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[InputContainer]:
+        require(self.path.is_file(), f"{self.path}: {'not a file' if self.path.exists() else 'no such file'}")
+        try:
+            source = av.open(f"file:{self.path.absolute()}", "r", container_options=_LOCAL_ONLY)
+        except av.FFmpegError as error:
+            unknown = "not a readable MP4, MOV, MKV or WebM video: it is of another kind, damaged or cut short"
+            raise InputError(
+                f"{self.path}: {error.strerror if isinstance(error, PermissionError) else unknown}"
+            ) from None
+        with source:
+            require(_picture_streams(source), f"{self.path}: has no video track")
+            stream = picture_stream(source)
+            require(stream.cctx, f"{self.path}: its codec cannot be decoded; export it as H.264 or HEVC")
+            size = stream.cctx.width * stream.cctx.height
+            require(size <= MAX_PIXELS, f"{self.path}: larger than the limit of 16384×16384 pixels")
+            stream.cctx.options, stream.cctx.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
+            yield source
+
+    def frames(self, source: InputContainer, on_sound: Callable[[av.Packet], None] | None = None) -> Iterator[Shown]:
+        """All that can be decoded of `opened()`. What cannot is noted in `damage`."""
+        held, start = None, -1.0
+        for frame in self._decoded(source, on_sound):
+            time = self._time_of(frame)
+            if time <= start or time < 0:
+                continue  # No player would show it.
+            if time > MAX_SECONDS:
+                self.damage = "is longer than the limit of 24 hours"
+                break
+            if held:
+                yield Shown(held, start, time)
+            held, start = frame, time
+        if held:
+            length = float(held.duration * held.time_base) or 1 / self.rate
+            yield Shown(held, start, min(start + length, MAX_SECONDS))
+
+    def with_progress(self, frames: Iterable[Shown], title: str) -> Iterator[Shown]:
+        """Shows a bar, on a terminal."""
+        options = {"unit": "s", "unit_scale": True, "leave": False, "delay": 1, "disable": None}
+        with tqdm(desc=f"{title} {self.path.name}", total=self.duration or None, **options) as bar:
+            for shown in frames:
+                yield shown
+                bar.update(min(shown.end, self.duration or shown.end) - bar.n)
+
+    def frame_at(self, time: float, *, is_exact: bool = True) -> av.VideoFrame:
+        """Unless `is_exact`, the key frame before it will do. It is the first frame if nothing later can be found."""
+        with self.opened() as source, contextlib.suppress(av.FFmpegError):
+            stream = picture_stream(source)
+            source.seek(self._first_tick + int(time / float(stream.time_base)), stream=stream)
+            return next((x for x in source.decode(stream) if not is_exact or self._time_of(x) >= time), self.first)
+        return self.first
+
+    def picture(self, frame: av.VideoFrame, height: int) -> UInt8[np.ndarray, "h w 3"]:
+        """Upright, and at the size at which its part of a sphere of that height is filled."""
+        (down, across), (*_, width_share, height_share) = self.framing.eyes, self.framing.box
+        shape = down * max(round(height * height_share), 1), across * max(round(2 * height * width_share), 1)
+        rows, columns = shape[::-1] if self._quarter_turns % 2 else shape
+        # Players take high-definition video that names no matrix for BT.709.
+        matrix = Colorspace.ITU709 if frame.colorspace == _UNSPECIFIED and frame.height > 576 else None
+        scaler = vars(self._own).setdefault("scaler", VideoReformatter())
+        scaled = scaler.reformat(frame, columns, rows, "rgb24", matrix, interpolation="BICUBIC", threads=1)
+        return np.ascontiguousarray(np.rot90(scaled.to_ndarray(), self._quarter_turns))
+
+    def upright_points(self, points: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "... 2"]:
+        """From (u, v) on a frame as it is stored."""
+        for _ in range(self._quarter_turns):
+            points = np.stack([points[..., 1], 1 - points[..., 0]], axis=-1)
+        return points
+
+    def _time_of(self, frame: av.VideoFrame) -> float:
+        return -1 if frame.pts is None else float((frame.pts - self._first_tick) * frame.time_base)
+
+    def _decoded(
+        self, source: InputContainer, on_sound: Callable[[av.Packet], None] | None = None
+    ) -> Iterator[av.VideoFrame]:
+        stream, has_begun, reached = picture_stream(source), False, 0.0
+        for packet in self._packets(source):
+            if packet.pts is not None:
+                reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if on_sound and isinstance(packet.stream, av.AudioStream):
+                on_sound(packet)
+            if packet.stream is not stream:
+                continue
+            try:
+                frames = packet.decode()
+                is_damaged = any(frame.decode_error_flags for frame in frames)
+            except av.FFmpegError:
+                frames, is_damaged = [], has_begun  # A clip that was cut out of a longer one starts with scraps.
+            if is_damaged:
+                self.damage = self.damage or f"is damaged, near {reached:.1f} s"
+            has_begun = has_begun or bool(frames)
+            yield from frames
+        # An MP4's index has told already. A Matroska file just ends.
+        if "matroska" in source.format.name and reached < self.duration - _SLACK - 1 / self.rate:
+            self.damage = f"is cut short, at {reached:.1f} s of {self.duration:.1f} s"
+
+    def _packets(self, source: InputContainer) -> Iterator[av.Packet]:
+        try:
+            yield from source.demux()
+        except av.FFmpegError:
+            self.damage = self.damage or "is damaged or cut short"
+            last = av.Packet()  # An empty one makes the decoder give the frames that it still holds.
+            last.stream, last.time_base = picture_stream(source), picture_stream(source).time_base
+            yield last
+
+
+def picture_stream(source: InputContainer) -> av.VideoStream:
+    return _picture_streams(source)[0]
+
+
+def _picture_streams(source: InputContainer) -> list[av.VideoStream]:
+    return [each for each in source.streams.video if Disposition.attached_pic not in each.disposition]
+
+
+def _stated_length(source: InputContainer) -> float:
+    return 0 if source.duration_estimation_method == "bitrate" else max(source.duration or 0, 0) / av.time_base

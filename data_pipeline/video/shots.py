@@ -1,0 +1,102 @@
+"""Finds a video's cuts, and picks the frames that get maps."""
+
+import bisect
+import collections
+import math
+import statistics
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from jaxtyping import Float
+
+from sal360_jax.data_pipeline.video.reading import Shown
+
+Detail = Float[np.ndarray, "h w"]
+FASTEST_TURN = 90.0  # Degrees a second.
+_WIDEST_TURN = 45.0  # Between two frames. More is taken for a cut.
+_LEAST_CUT = 0.3  # 0 is the same picture, and 1 an unrelated one.
+_ABOVE_MOTION = 2.5  # A cut also changes this many times as much as the frames before it did.
+_BLANK, _FILLED = 1.0, 3.0  # Deviations, in grey levels.
+_ROUNDING = 0.002  # Containers keep times to a millisecond.
+
+
+class Span(NamedTuple):
+    """When a map holds. A video's spans follow each other without gaps, and none crosses a cut."""
+
+    time: float  # Of the frame that was mapped.
+    start: float
+    end: float
+    shot: int  # From 1.
+
+
+def pick_frames(frames: Iterable[Shown], fps: float) -> Iterator[tuple[Span, av.VideoFrame]]:
+    """The frames that are on screen at multiples of 1 / fps, and the first of any shot that has none of those."""
+    cuts, shot, since = _Cuts(), 1, 0.0
+    starts: list[float] = []  # Of the frames after the held one.
+    opening: Shown | None = None
+    held: Shown | None = None
+    for shown in frames:
+        if cuts.is_before(shown) and opening:
+            yield _spanned(held or opening, since, shown.start, shot)
+            opening, held, shot = None, None, shot + 1
+        if not opening:
+            opening, since = shown, shown.start
+        starts.append(shown.start)
+        if math.ceil((shown.start - _ROUNDING) * fps) < (shown.end - _ROUNDING) * fps:
+            if held:
+                border = starts[bisect.bisect_left(starts, (held.start + shown.start) / 2)]
+                yield _spanned(held, since, border, shot)
+                since = border
+            held, starts = shown, []
+    if opening:
+        yield _spanned(held or opening, since, shown.end, shot)
+
+
+def _spanned(shown: Shown, start: float, end: float, shot: int) -> tuple[Span, av.VideoFrame]:
+    return Span(shown.start, start, end, shot), shown.frame
+
+
+class _Cuts:
+    """Must see every frame, in order."""
+
+    def __init__(self) -> None:
+        self._scaler = VideoReformatter()
+        self._last: tuple[Detail, float] | None = None
+        self._changes: collections.deque[float] = collections.deque(maxlen=5)
+        self._was_filled = self._has_faded = False
+
+    def is_before(self, shown: Shown) -> bool:
+        # Reading a few pixels is 15 times quicker than averaging all of a 4K frame.
+        dots = self._scaler.reformat(shown.frame, 256, 128, "gray", interpolation="POINT", threads=1).to_ndarray()
+        detail = detail_of(dots.reshape(32, 4, 64, 4).sum(axis=1, dtype=np.float32).sum(axis=2) / 16)
+        contrast = float(detail.std())
+        detail /= math.hypot(contrast, _BLANK)  # A flash or a change of exposure is no cut.
+        is_cut = self._has_faded and contrast > _FILLED
+        if self._last:
+            before, time = self._last
+            likeness, _ = best_turn(before, detail, shown.start - time)
+            change = float(np.square(before).mean() + np.square(detail).mean()) / 2 - likeness
+            is_cut |= change > max(_LEAST_CUT, _ABOVE_MOTION * statistics.median_low(self._changes or [0]))
+            self._changes.append(change)
+        self._was_filled = contrast > _FILLED or (self._was_filled and not is_cut)
+        self._has_faded = self._was_filled and not is_cut and (self._has_faded or contrast < _BLANK)
+        self._last = detail, shown.start
+        return is_cut
+
+
+def detail_of(grey: Float[np.ndarray, "h w"]) -> Detail:
+    """Without the rows' means: most panoramas have the sky above and the ground below."""
+    return grey - grey.mean(axis=1, keepdims=True)
+
+
+def best_turn(before: Detail, after: Detail, seconds: float) -> tuple[float, float]:
+    """The two's mean product after the yaw that matches them best, and that yaw, in whole turns to the right."""
+    width = 4 * before.shape[1]  # It is found to a quarter of a pixel.
+    spectrum = (np.fft.rfft(before).conj() * np.fft.rfft(after)).sum(axis=0)[:-1]
+    products = np.fft.irfft(spectrum, width) * 4 / before.size
+    turns = np.fft.fftfreq(width)
+    best = np.where(np.abs(turns) * 360 <= min(FASTEST_TURN * abs(seconds), _WIDEST_TURN), products, -np.inf).argmax()
+    return float(products[best]), float(turns[best])

@@ -1,0 +1,125 @@
+"""sal360 predict, on one video."""
+
+import argparse
+import collections
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+
+from sal360_jax.cli import views
+from sal360_jax.cli.jobs import Job
+from sal360_jax.data_pipeline.errors import require
+from sal360_jax.data_pipeline.outputs import Outputs
+from sal360_jax.data_pipeline.video.reading import Video
+from sal360_jax.data_pipeline.video.shots import Span
+from sal360_jax.geometry.panoramas import read_own_sphere
+from sal360_jax.inference.map_files import encode_map
+from sal360_jax.inference.overlay_video import write_overlay
+from sal360_jax.inference.predictor import Map, Predictor
+from sal360_jax.inference.tiles import Segments, tiles_json, tiles_of
+from sal360_jax.inference.video import VideoMap, raw_maps
+
+_OVERLAY_HEIGHT = 960  # At most, unless --size asks for more.
+
+
+class VideoJob:
+    """Writes each file as soon as it can, and holds no map for longer."""
+
+    def __init__(self, job: Job, arguments: argparse.Namespace, outputs: Outputs) -> None:
+        self._job, self._arguments, self._outputs = job, arguments, outputs
+        self._video = Video(job.source, arguments.projection)
+        self._shape = None if arguments.size == "input" else arguments.size[::-1]
+        self._segments, self._shots = Segments(arguments.segment), list[dict[str, Any]]()
+        self._spans: list[Span] = []
+        self._shot_sum = np.zeros(views.MAP_SHAPE)
+        require(job.stem.is_dir() or not job.stem.exists(), f"{job.stem}: is not a folder, so the maps cannot go there")
+        self._earlier = [
+            path for path in job.stem.glob("*") if re.fullmatch(rf"\d{{6,}}\.{arguments.format}", path.name)
+        ]
+        for path in self._earlier:
+            outputs.check(path)
+
+    @property
+    def count(self) -> int:
+        return len(self._spans)
+
+    def run(self, predictor: Predictor) -> None:
+        """A damaged video gets its files as far as it can be read, and then the error."""
+        arguments, job = self._arguments, self._job
+        try:
+            with contextlib.closing(self._written_maps(predictor)) as maps:
+                if arguments.overlay:
+                    with self._outputs.writing(job.output(".overlay.mp4")) as partial:
+                        write_overlay(self._video, maps, partial, self._overlay_height())
+                collections.deque(maps, 0)
+        finally:
+            self._list_maps()
+        if arguments.tiles:
+            self._outputs.write(job.output(".tiles.json"), tiles_json(self._segments.finished(), arguments.tiles[::-1]))
+        if arguments.viewports:
+            self._finish_shot()
+            self._outputs.write(job.output(".viewports.json"), views.views_json(shots=self._shots))
+        self._video.require_whole()
+
+    def _written_maps(self, predictor: Predictor) -> Generator[VideoMap, None, None]:
+        arguments, framing = self._arguments, self._video.framing
+        with contextlib.closing(raw_maps(predictor, self._video, arguments.fps)) as maps:
+            for span, raw in maps:
+                saliency = predictor.finish(raw, framing, self._shape)
+                self._outputs.write(self._job.stem / self._name(self.count), encode_map(saliency, arguments.format))
+                small = predictor.finish(raw, framing, views.MAP_SHAPE)
+                if arguments.tiles:
+                    self._segments.add(span.start, span.end, tiles_of(small, arguments.tiles[::-1], framing))
+                if arguments.viewports:
+                    self._add_to_shot(span, small)
+                self._spans.append(span)
+                yield VideoMap(*span, small)
+
+    def _name(self, number: int) -> str:
+        return f"{number:06}.{self._arguments.format}"
+
+    def _list_maps(self) -> None:
+        """Also removes the further maps of an earlier run, which would pass for this one's."""
+        if not self._spans:
+            return
+        entries = (
+            {"time": round(span.time, 6), "map": f"{self._job.stem.name}/{self._name(number)}"}
+            | {"start": round(span.start, 6), "end": round(span.end, 6), "shot": span.shot}
+            for number, span in enumerate(self._spans)
+        )
+        lines = ",\n".join(map(json.dumps, entries))
+        self._outputs.write(self._job.output(".frames.json"), f'{{"frames": [\n{lines}\n]}}\n'.encode())
+        for path in self._earlier:
+            if int(path.stem) >= self.count and self._outputs.origins.recorded(path) == "predict":
+                path.unlink()
+
+    def _overlay_height(self) -> int:
+        own = self._video.framing.sphere_shape[1] // 2
+        return max(min(own, max(_OVERLAY_HEIGHT, self._shape[0] if self._shape else own)) // 2 * 2, 2)
+
+    def _add_to_shot(self, span: Span, saliency: Map) -> None:
+        if self._spans and span.shot != self._spans[-1].shot:
+            self._finish_shot()
+        self._shot_sum += (span.end - span.start) * saliency / saliency.mean()
+
+    def _finish_shot(self) -> None:
+        """Its views hold the most attention over the whole shot. The thumbnails show its middle."""
+        shot, video = self._spans[-1].shot, self._video
+        spans = list(itertools.takewhile(lambda span: span.shot == shot, reversed(self._spans)))[::-1]
+        time = spans[len(spans) // 2].time
+        pixels = read_own_sphere(
+            video.picture(video.frame_at(time), views.SOURCE_HEIGHT), views.SOURCE_HEIGHT, video.framing
+        )
+        entries, files = views.find_views(
+            self._job, pixels, self._shot_sum, video.framing, self._arguments.viewports, f".shot{shot}"
+        )
+        for ending, content in files.items():
+            self._outputs.write(self._job.output(ending), content)
+        times = {"start": spans[0].start, "end": spans[-1].end, "time": time}
+        self._shots.append({key: round(value, 6) for key, value in times.items()} | {"viewports": entries})
+        self._shot_sum = np.zeros(views.MAP_SHAPE)
