@@ -61,7 +61,7 @@ def add_extras(path: Path, video: Extras, sounds: Sequence[Extras]) -> None:
         movie = next(child for child in _children(data, 0, len(data)) if child.kind == b"moov")
         edited = bytearray(data[movie.start : movie.end])
         for handler, tracks in [(b"vide", [video]), (b"soun", sounds)]:
-            for number, extras in enumerate(tracks):
+            for number, extras in enumerate(tracks[: len(_tracks(edited, handler))]):  # An empty one is not written.
                 track = _tracks(edited, handler)[number]
                 _splice(edited, track, track[-1].end, extras.in_track)
                 way = next(_ways(edited, _tracks(edited, handler)[number], b"mdia/minf/stbl/stsd"))
@@ -69,7 +69,10 @@ def add_extras(path: Path, video: Extras, sounds: Sequence[Extras]) -> None:
                 parts = _children(edited, entry.content + 78, entry.end) if handler == b"vide" else ()
                 place = next((part.start for part in parts if part.kind in _LAST_IN_A_DESCRIPTION), entry.end)
                 _splice(edited, [*way, entry], place, extras.in_description)
-        way, room = next(_ways(edited, _tracks(edited, b"vide")[0], b"mdia/hdlr")), len(video) + sum(map(len, sounds))
+        way, room = (
+            next(_ways(edited, _tracks(edited, b"vide")[0], b"mdia/hdlr")),
+            len(edited) - (movie.end - movie.start),
+        )
         _splice(edited, way, way[-1].end - 1 - room, b"", removed=room)  # The name's last byte is its terminator.
         data[movie.start : movie.end] = edited
 

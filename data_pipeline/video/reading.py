@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import Colorspace
 from jaxtyping import Float, UInt8
 from tqdm import tqdm
 
@@ -43,7 +42,6 @@ class Video:
         require("://" not in str(path), f"{path}: only local files are opened")
         self.path = Path(path).expanduser()
         self.damage = ""  # What was found wrong with the file, so far.
-        self._own = threading.local()
         with self.opened() as source:
             stream = picture_stream(source)
             self.rate = float(stream.average_rate or stream.guessed_rate or 30)
@@ -56,9 +54,11 @@ class Video:
             if not first:
                 raise InputError(f"{path}: no frame can be decoded; it is damaged or cut short")
             self.first, self._first_tick = first, first.pts or 0
-            self._quarter_turns = round(self.first.rotation / 90) % 4
+            self.quarter_turns = round(first.rotation / 90) % 4  # Anticlockwise, to stand upright.
+            # Players take high-definition video that names no colour matrix so.
+            self.is_taken_for_bt709 = first.colorspace == _UNSPECIFIED and first.height > 576
             shape = self.first.height, max(round(self.first.width * float(stream.sample_aspect_ratio or 1)), 1)
-            shape = shape[::-1] if self._quarter_turns % 2 else shape
+            shape = shape[::-1] if self.quarter_turns % 2 else shape
             self.sphere = find_sphere(self.path, shape, stream.cctx.coded_side_data, stream.metadata, projection)
         self.framing = dataclasses.replace(self.sphere.framing, is_guess=False)
         if self.sphere.framing.is_guess:
@@ -130,16 +130,14 @@ class Video:
         """Upright, and at the size at which its part of a sphere of that height is filled."""
         (down, across), (*_, width_share, height_share) = self.framing.eyes, self.framing.box
         shape = down * max(round(height * height_share), 1), across * max(round(2 * height * width_share), 1)
-        rows, columns = shape[::-1] if self._quarter_turns % 2 else shape
-        # Players take high-definition video that names no matrix for BT.709.
-        matrix = Colorspace.ITU709 if frame.colorspace == _UNSPECIFIED and frame.height > 576 else None
-        scaler = vars(self._own).setdefault("scaler", VideoReformatter())
-        scaled = scaler.reformat(frame, columns, rows, "rgb24", matrix, interpolation="BICUBIC", threads=1)
-        return np.ascontiguousarray(np.rot90(scaled.to_ndarray(), self._quarter_turns))
+        rows, columns = shape[::-1] if self.quarter_turns % 2 else shape
+        matrix = Colorspace.ITU709 if self.is_taken_for_bt709 else None
+        scaled = frame.reformat(columns, rows, "rgb24", matrix, interpolation="BICUBIC", threads=1)
+        return np.ascontiguousarray(np.rot90(scaled.to_ndarray(), self.quarter_turns))
 
     def upright_points(self, points: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "... 2"]:
         """From (u, v) on a frame as it is stored."""
-        for _ in range(self._quarter_turns):
+        for _ in range(self.quarter_turns):
             points = np.stack([points[..., 1], 1 - points[..., 0]], axis=-1)
         return points
 

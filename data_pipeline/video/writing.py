@@ -59,7 +59,7 @@ class Encoding:
 
     @classmethod
     def of_drawings(cls, video: Video, height: int) -> "Encoding":
-        """For RGB pictures of its whole sphere."""
+        """For new pictures of its whole sphere, in BT.709."""
         like = av.VideoFrame(2 * height, height, "yuv420p")
         like.colorspace = like.color_primaries = like.color_trc = _BT709
         like.color_range = ColorRange.MPEG
@@ -67,12 +67,12 @@ class Encoding:
 
     def conform(self, frame: av.VideoFrame, scaler: VideoReformatter) -> av.VideoFrame:
         like = self.like
+        if (frame.width, frame.height, frame.format.name) == (like.width, like.height, like.format.name):
+            return frame
         if frame.format.is_rgb:
             colour = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": like.color_range}
         else:
             colour = {"src_color_range": like.color_range, "dst_color_range": like.color_range}
-        if (frame.width, frame.height, frame.format.name) == (like.width, like.height, like.format.name):
-            return frame
         return scaler.reformat(frame, like.width, like.height, like.format.name, interpolation="BICUBIC", **colour)
 
 

@@ -1,5 +1,6 @@
 """Maps as files, and as colours over their pictures."""
 
+import functools
 import io
 from typing import Any
 
@@ -17,9 +18,16 @@ Pixels = UInt8[np.ndarray, "h w 3"]
 _HEAT_STOPS = np.array(
     [[20, 0, 70, 0], [110, 20, 140, 110], [225, 50, 60, 165], [255, 160, 20, 195], [255, 250, 170, 220]]
 )
-_HEAT = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1).astype(
-    np.uint8
-)
+_DIMMED = 0.8  # The picture's brightness under them.
+
+
+@functools.cache
+def _heat() -> UInt8[np.ndarray, "256 4"]:
+    """With the dimming, so that one layer does both."""
+    heat = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1)
+    own = heat[:, 3:] / 255
+    opacity = 1 - _DIMMED * (1 - own)
+    return np.hstack([heat[:, :3] * own / opacity, 255 * opacity]).round().astype(np.uint8)
 
 
 def encode_map(saliency: Float[np.ndarray, "h w"], file_format: str, signature: str = SIGNATURE) -> bytes:
@@ -40,9 +48,12 @@ def encode_picture(pixels: np.ndarray, file_format: str, signature: str = SIGNAT
     return buffer.getvalue()
 
 
+def heat_layer(saliency: Float[np.ndarray, "h w"]) -> UInt8[np.ndarray, "h w 4"]:
+    return _heat().take((unit_peak(saliency) * 255).astype(np.uint8), axis=0)
+
+
 def overlay(pixels: Pixels, saliency: Float[np.ndarray, "a b"], *, wrap: bool = True) -> Pixels:
-    levels = unit_peak(resize_map(saliency, pixels.shape[:2], wrap=wrap)) * 255
-    heat = Image.fromarray(_HEAT[levels.astype(np.uint8)])
-    picture = Image.fromarray(pixels).point(lambda value: value * 4 // 5)
+    heat = Image.fromarray(heat_layer(resize_map(saliency, pixels.shape[:2], wrap=wrap)))
+    picture = Image.fromarray(pixels)
     picture.paste(heat, mask=heat)
     return np.asarray(picture)

@@ -91,14 +91,17 @@ def _overlaps(edges: Float[np.ndarray, "m+1"], others: Float[np.ndarray, "n+1"])
 
 @functools.lru_cache(2)
 def _touched(shape: tuple[int, int], framing: Framing) -> Float[np.ndarray, "centres tiles"]:
-    """1 where the view's edge runs through the tile, or the tile's middle is in the view."""
+    """1 where the view's edge runs through the tile, or a corner of the tile is in the view."""
     level = tilt(framing)
     centres = sphere.panorama_points(sphere.panorama_directions(sphere.pixel_points(*_CENTRES)) @ level.T)
     turns = level.T @ [sphere.rotation(*angles) for angles in sphere.points_to_degrees(centres).reshape(-1, 2)]
     turns = turns.astype(np.float32)
-    middles = sphere.panorama_directions(sphere.pixel_points(*shape)).reshape(-1, 3).astype(np.float32) @ turns
+    corners = np.stack(np.meshgrid(*(np.linspace(0, 1, count + 1) for count in shape[::-1])), axis=-1)
+    seen = sphere.panorama_directions(corners).reshape(-1, 3).astype(np.float32) @ turns
     reach = np.tan(np.radians(HEADSET_VIEW) / 2).astype(np.float32)
-    touched = (np.abs(middles[..., :2]) <= reach * middles[..., 2:]).all(axis=-1)
+    inside = (np.abs(seen[..., :2]) <= reach * seen[..., 2:]).all(axis=-1).reshape(-1, *corners.shape[:2])
+    sides = inside[:, 1:] | inside[:, :-1]
+    touched = (sides[..., 1:] | sides[..., :-1]).reshape(len(turns), -1)
     along, ends = np.linspace(0, 1, _EDGE_POINTS), np.array([0.0, 1.0])
     edge = np.concatenate(
         [np.stack(np.meshgrid(*sides), -1).reshape(-1, 2) for sides in [(along, ends), (ends, along)]]
