@@ -46,7 +46,7 @@ def write_video(path, pictures, *, rate=10, ticks=None, codec="libx264", sound=N
     path.parent.mkdir(parents=True, exist_ok=True)
     ticks = ticks or [round(1000 * index / rate) for index in range(len(pictures))]
     options = OPTIONS.get(codec, {}) | settings.pop("options", {})
-    muxing = {"movflags": "faststart"} if settings.pop("faststart", False) else {}
+    muxing = settings.pop("muxing", {})
     with av.open(f"file:{path}", "w", container_options=muxing) as file:
         stream = file.add_stream(codec, rate, options)
         stream.cctx.height, stream.cctx.width = pictures[0].shape[:2]

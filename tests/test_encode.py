@@ -91,6 +91,24 @@ def test_other_sound_becomes_aac_with_each_channel_in_its_place(tmp_path):
     assert np.abs(np.fft.rfft(samples[:, :48000])).argmax(axis=1).tolist() == [300, 600, 900, 1200]
 
 
+def test_a_repeated_time_in_the_sound_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mkv", [scene(0)] * 5, sound=("libopus", "stereo"))
+    with av.open(path) as source, av.open(tmp_path / "b.mkv", "w") as target:
+        streams = [target.add_stream_from_template(stream) for stream in source.streams]
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.pts = packet.dts = packet.pts // 40 * 40 if packet.stream_index else packet.pts
+            packet.stream = streams[packet.stream_index]
+            target.mux(packet)
+    sal360_jax.encode(tmp_path / "b.mkv", tmp_path / "c.mp4", strength=0)
+    assert sound_of(tmp_path / "c.mp4")[1] == sound_of(path)[1]
+
+
+def test_sound_of_more_channels_than_aac_has_is_copied(tmp_path):
+    path = write_video(tmp_path / "a.mov", [scene(0)] * 2, sound=("pcm_s16le", "hexadecagonal"))
+    sal360_jax.encode(path, tmp_path / "b.mp4", strength=0)
+    assert b"".join(sound_of(tmp_path / "b.mp4")[1]) == b"".join(sound_of(path)[1])
+
+
 @pytest.mark.parametrize(
     ("size", "settings"),
     [

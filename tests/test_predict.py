@@ -66,6 +66,7 @@ def test_bad_pictures_are_named_and_the_rest_go_on(sal360, tmp_path):
     good = save(smooth_picture(0), tmp_path / "in" / "sub folder" / "café.JPG")
     write(tmp_path / "in" / "phone.heic", "ftypheic")
     write(tmp_path / "in" / "walk.MP4", "ftypmp42")
+    write(tmp_path / "in" / "notes.txt", "")
     write(tmp_path / "in" / "cut.jpg", good.read_bytes()[:900])
     save(smooth_picture(0, (160, 120)), tmp_path / "in" / "flat.png")
     status, _, errors = sal360(
@@ -77,7 +78,8 @@ def test_bad_pictures_are_named_and_the_rest_go_on(sal360, tmp_path):
         for text in (
             "phone.heic: not a readable",
             "cut.jpg: damaged",
-            "such as walk.MP4",
+            "walk.MP4: not a readable MP4",
+            "such as notes.txt",
             "flat.png: 160×120 is not a 2:1",
             "gone.jpg: no such",
         )

@@ -1,5 +1,6 @@
 import http.server
 import json
+import signal
 import threading
 import tracemalloc
 from fractions import Fraction
@@ -72,6 +73,7 @@ LAYOUTS = {
     "squeezed, and tagged": (resized(SPOT, (256, 144)), {}, version_2()),
     "top-bottom": (np.vstack([SPOT, OTHER_EYE]), {}, version_2(stereo=1)),
     "left-right": (np.hstack([SPOT, OTHER_EYE]), {}, version_2(stereo=2)),
+    "right-left": (np.hstack([SPOT, OTHER_EYE]), {}, version_2(stereo=4)),
     "cropped": (SPOT[32:, 128:224], {}, version_2(crop=(0.25, 0, 0.5, 0.125))),
     "posed": (SPOT, {}, version_2(pose=(30, 20, -121))),
     "version 1": (np.vstack([SPOT, OTHER_EYE]), {}, version_1(StereoMode="top-bottom", InitialViewPitchDegrees=40)),
@@ -109,6 +111,7 @@ def test_the_spot_is_found_drawn_and_kept_sharp_in_every_layout(predict, tmp_pat
     assert place_of(maps_of(tmp_path / "b.mp4")[0].saliency) == pytest.approx([60, 20], abs=1.5)
     if isinstance(metadata, bytes):
         assert side_data(tmp_path / "b.mp4") == theirs
+        assert metadata[:13] in (tmp_path / "b.mp4").read_bytes()
     offsets = quantiser_offsets(saliency / 65535, Video(path), 4, 1)
     is_spot = (pixels[..., 0] > pixels[..., 1] + 50)[2::4, 2::4]
     assert offsets[is_spot].min() == offsets.min() < -6 < 0 < np.median(offsets)
@@ -177,6 +180,26 @@ def test_a_fade_through_black_ends_a_shot_and_a_flash_does_not(tmp_path):
     assert maps[-3].shot == maps[-1].shot > 1
 
 
+def test_slides_are_shots_and_repeated_frames_are_not(tmp_path):
+    slides = write_video(tmp_path / "a.mp4", [scene(seed) for seed in range(5)], rate=1)
+    assert [each.shot for each in maps_of(slides)] == [1, 2, 3, 4, 5]
+    jerky = write_video(tmp_path / "b.mp4", [np.roll(SPOT, index // 6 * 8, axis=1) for index in range(36)], rate=30)
+    assert {each.shot for each in maps_of(jerky)} == {1}
+
+
+def test_a_video_ends_when_it_says_though_its_frames_are_stored_out_of_order(tmp_path):
+    ticks = [*range(0, 700, 40), 5680, 5720]
+    path = write_video(tmp_path / "a.mp4", [SPOT] * 20, rate=25, ticks=ticks, options={"preset": "medium"})
+    assert maps_of(path)[-1].end == pytest.approx(5.76, abs=0.05)
+
+
+def test_maps_can_lie_beside_their_video(sal360, tmp_path):
+    save(SPOT, tmp_path / "a.jpg")
+    write_video(tmp_path / "a.mp4", [SPOT])
+    assert sal360("predict", tmp_path, "--out", tmp_path, "--model=equator")[0] == 0
+    assert (tmp_path / json.loads((tmp_path / "a.mp4.frames.json").read_text())["frames"][0]["map"]).is_file()
+
+
 def test_memory_does_not_grow_with_length(tmp_path):
     def peak(count):
         path = write_video(tmp_path / f"{count}.mp4", [SPOT] * count, rate=2)
@@ -218,10 +241,18 @@ def test_what_is_no_panorama_is_refused_with_the_reason(sal360, predict, tmp_pat
     assert predict(path, "--projection=equirectangular")[0] == 0
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
-def test_a_file_that_is_cut_short_keeps_its_maps(sal360, predict, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "muxing"),
+    [
+        ("a.mp4", {"movflags": "faststart"}),
+        ("a.mp4", {"movflags": "frag_keyframe"}),
+        ("a.mkv", {}),
+        ("a.mkv", {"live": "1"}),
+    ],
+)
+def test_a_file_that_is_cut_short_keeps_its_maps(sal360, predict, tmp_path, name, muxing):
     pictures = [np.roll(SPOT, index, axis=1) for index in range(40)]
-    path = write_video(tmp_path / name, pictures, faststart=name == "a.mp4", gop_size=5)
+    path = write_video(tmp_path / name, pictures, muxing=muxing, gop_size=5)
     assert predict(path)[0] == 0
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     status, _, said = predict(path, "--tiles=2x1", "--overlay")
@@ -302,13 +333,17 @@ def test_ctrl_c_leaves_the_maps_and_no_half_written_video(sal360, predict, monke
     def interrupted(self, pixels):
         calls.append(1)
         if len(calls) % 8 == 0:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGTERM if len(calls) == 24 else signal.SIGINT)
         return run(self, pixels)
 
+    assert predict(path)[0] == 0
     monkeypatch.setattr(Redness, "run", interrupted)
     monkeypatch.setattr("sal360_jax.inference.encoding.load", lambda _: Redness())
     threads = threading.active_count()
     assert predict(path, "--overlay")[0] == sal360("encode", path, "--out", tmp_path / "out/b.mp4")[0] == 130
+    with pytest.raises(SystemExit, match="143"):
+        sal360("encode", path, "--out", tmp_path / "out/b.mp4")
+    assert len(list(tmp_path.glob("out/a/*.png"))) == 12
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [".sal360-outputs", "a", "a.frames.json"]
     assert len(listing(tmp_path, "a.frames.json")["frames"]) == 4
     assert threading.active_count() <= threads + 1  # tqdm keeps one.

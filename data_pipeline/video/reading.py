@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from sal360_jax.data_pipeline.errors import InputError, require
 from sal360_jax.data_pipeline.framing import require_projection
 from sal360_jax.data_pipeline.lookalikes import lookalike
 from sal360_jax.data_pipeline.video.spherical import find_sphere
+from sal360_jax.data_pipeline.video.truncation import is_cut_short
 
 MAX_PIXELS = 16384 * 16384
 MAX_SECONDS = 24 * 3600
@@ -47,8 +49,7 @@ class Video:
             self.rate = float(stream.average_rate or stream.guessed_rate or 30)
             self.duration = _stated_length(source)  # 0 if it states none.
             require(self.duration <= MAX_SECONDS, f"{path}: longer than the limit of 24 hours")
-            tracks = [track.index_entries for track in source.streams if len(track.index_entries)]
-            if any(entries[-1].pos + entries[-1].size > self.path.stat().st_size for entries in tracks):
+            if is_cut_short(self.path):
                 self.damage = "is cut short"
             first = next((frame for frame in self._decoded(source) if frame.pts is not None), None)
             if not first:
@@ -107,7 +108,10 @@ class Video:
                 yield Shown(held, start, time)
             held, start = frame, time
         if held:
-            length = float(held.duration * held.time_base) or 1 / self.rate
+            # Where frames are stored out of order, the last one may state another's duration.
+            stream = picture_stream(source)
+            left = float((stream.duration or 0) * stream.time_base) - start
+            length = min(float(held.duration * held.time_base) or 1 / self.rate, left if left > 0.001 else math.inf)
             yield Shown(held, start, min(start + length, MAX_SECONDS))
 
     def with_progress(self, frames: Iterable[Shown], title: str) -> Iterator[Shown]:
@@ -164,7 +168,7 @@ class Video:
                 self.damage = self.damage or f"is damaged, near {reached:.1f} s"
             has_begun = has_begun or bool(frames)
             yield from frames
-        # An MP4's index has told already. A Matroska file just ends.
+        # A download that stopped may have its full size, and end in zeros. In an MP4 those are bad packets.
         if "matroska" in source.format.name and reached < self.duration - _SLACK - 1 / self.rate:
             self.damage = f"is cut short, at {reached:.1f} s of {self.duration:.1f} s"
 

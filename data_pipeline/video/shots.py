@@ -18,7 +18,9 @@ Detail = Float[np.ndarray, "h w"]
 FASTEST_TURN = 90.0  # Degrees a second.
 _WIDEST_TURN = 45.0  # Between two frames. More is taken for a cut.
 _LEAST_CUT = 0.3  # 0 is the same picture, and 1 an unrelated one.
-_ABOVE_MOTION = 2.5  # A cut also changes this many times as much as the frames before it did.
+_ABOVE_MOTION = 2.5  # A cut also changes this many times as much as recent frames did.
+_RECENT = 0.45  # Seconds.
+_REPEATED = 0.01  # Of the contrast.
 _BLANK, _FILLED = 1.0, 3.0  # Deviations, in grey levels.
 _ROUNDING = 0.002  # Containers keep times to a millisecond.
 
@@ -65,7 +67,7 @@ class _Cuts:
     def __init__(self) -> None:
         self._scaler = VideoReformatter()
         self._last: tuple[Detail, float] | None = None
-        self._changes: collections.deque[float] = collections.deque(maxlen=5)
+        self._changes: collections.deque[tuple[float, float]] = collections.deque(maxlen=5)
         self._was_filled = self._has_faded = False
 
     def is_before(self, shown: Shown) -> bool:
@@ -77,10 +79,15 @@ class _Cuts:
         is_cut = self._has_faded and contrast > _FILLED
         if self._last:
             before, time = self._last
+            if not is_cut and contrast > _BLANK and np.abs(detail - before).mean() < _REPEATED:
+                return False  # The motion is in the frames that differ.
             likeness, _ = best_turn(before, detail, shown.start - time)
             change = float(np.square(before).mean() + np.square(detail).mean()) / 2 - likeness
-            is_cut |= change > max(_LEAST_CUT, _ABOVE_MOTION * statistics.median_low(self._changes or [0]))
-            self._changes.append(change)
+            recent = [size for when, size in self._changes if shown.start - when < _RECENT]
+            is_cut |= change > max(
+                _LEAST_CUT, _ABOVE_MOTION * statistics.median_low(recent if len(recent) > 1 else [0])
+            )
+            self._changes.append((shown.start, change))
         self._was_filled = contrast > _FILLED or (self._was_filled and not is_cut)
         self._has_faded = self._was_filled and not is_cut and (self._has_faded or contrast < _BLANK)
         self._last = detail, shown.start

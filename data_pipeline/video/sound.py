@@ -1,9 +1,11 @@
 """Carries a video's sound into an MP4."""
 
+import math
+
 import av
 from av.container import OutputContainer
 
-from sal360_jax.data_pipeline.errors import remark
+from sal360_jax.data_pipeline.errors import remark, require
 
 _PLAYED_IN_MP4 = ("aac", "mp3", "opus", "flac", "alac", "ac3", "eac3")
 _BITS_A_CHANNEL = 96_000
@@ -11,12 +13,16 @@ _LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "4.0", 5: "5.0", 6: "5.1", 7: "
 
 
 class SoundTrack:
-    """Copied as it is where players can play that, and otherwise as AAC. It starts `earlier` by so many seconds."""
+    """Copied where players can play it or AAC cannot hold it, and otherwise as AAC. It starts `earlier` by seconds."""
 
     def __init__(self, stream: av.AudioStream, target: OutputContainer, earlier: float, name: object) -> None:
         self._target, self._earlier, decoder = target, earlier, stream.cctx
-        self._is_copied = decoder.codec.canonical_name in _PLAYED_IN_MP4
+        require(decoder, f"{name}: its sound is of an unknown kind, and would be lost")
+        self._last_tick = -math.inf
+        self._is_copied = decoder.codec.canonical_name in _PLAYED_IN_MP4 or decoder.channels not in _LAYOUTS
         if self._is_copied:
+            is_possible = decoder.name in target.supported_codecs
+            require(is_possible, f"{name}: an MP4 cannot hold its {decoder.channels} channels of {decoder.name} sound")
             self._stream = target.add_stream_from_template(stream)
         else:
             remark(f"{name}: its sound is {decoder.codec.canonical_name}, which few play in an MP4; it becomes AAC.")
@@ -28,24 +34,21 @@ class SoundTrack:
         )
         self._stream.disposition = stream.disposition
 
-    @staticmethod
-    def can_carry(stream: av.AudioStream) -> bool:
-        decoder = stream.cctx
-        return bool(decoder) and (decoder.codec.canonical_name in _PLAYED_IN_MP4 or decoder.channels in _LAYOUTS)
-
     def add(self, packet: av.Packet) -> None:
-        shift = round(self._earlier / float(packet.time_base))
+        if packet.pts is not None:
+            # Recorders repeat a time now and then, which an MP4 does not allow.
+            tick = max(packet.pts - round(self._earlier / float(packet.time_base)), self._last_tick + 1)
+            packet.pts = packet.dts = self._last_tick = int(tick)
         if not self._is_copied:
             for frame in packet.decode():
                 # Naming the channels anew keeps each as it is. A conversion would mix those of spatial sound.
                 renamed = av.AudioFrame.from_ndarray(
                     frame.to_ndarray(), frame.format.name, self._stream.cctx.layout.name
                 )
-                renamed.sample_rate, renamed.time_base = frame.sample_rate, frame.time_base
-                renamed.pts = None if frame.pts is None else frame.pts - shift
+                renamed.sample_rate, renamed.time_base, renamed.pts = frame.sample_rate, frame.time_base, frame.pts
                 self._target.mux(self._stream.encode(renamed))
-        elif packet.dts is not None and packet.pts is not None:
-            packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, self._stream
+        elif packet.pts is not None:
+            packet.stream = self._stream
             self._target.mux(packet)
 
     def finish(self) -> None:

@@ -15,8 +15,9 @@ _VERSION_1 = bytes.fromhex("ffcc8263f8554a938814587a02521fdd")
 _WHOLE = (0, 0, 1, 1)
 _STEREO_MODES = {(1, 1): "mono", (2, 1): "top-bottom", (1, 2): "left-right"}  # In the order of version 2's numbers.
 _RIGHT_LEFT = 4
-# FFmpeg's AVStereo3DType and AVSphericalProjection.
-_EYES = {0: (1, 1), 1: (1, 2), 2: (2, 1), 8: (1, 1)}
+# FFmpeg's AVStereo3D and AVSphericalProjection.
+_SIDE_BY_SIDE, _TOP_BOTTOM, _INVERTED = 1, 2, 1
+_EYES = {0: (1, 1), _SIDE_BY_SIDE: (1, 2), _TOP_BOTTOM: (2, 1), 8: (1, 1)}
 _WHOLE_SPHERE, _CROPPED, _HALF_SPHERE = 0, 2, 3
 _OTHER_PROJECTIONS = {1: "a cube map", 4: "a flat video", 5: "a fisheye video"}
 _SHAPE_HINTS = {
@@ -46,7 +47,9 @@ def find_sphere(
 ) -> Sphere:
     """`shape` is the frames' as they are shown, `side_data` FFmpeg's, and `tags` are the track's."""
     track = next(iter(read_extras(path, b"vide")), Extras())
-    xml = next((text.encode() for key, text in tags.items() if key.lower() == "spherical-video"), b"")
+    xml = next(
+        (text.encode(errors="surrogateescape") for key, text in tags.items() if key.lower() == "spherical-video"), b""
+    )
     xml = find_box(track.in_track, b"uuid", _VERSION_1)[24:] or xml
     mapping = side_data.get("spherical")
     if xml and track.in_description and not find_box(track.in_description, b"sv3d"):
@@ -54,8 +57,11 @@ def find_sphere(
     kind, *pose = struct.unpack_from("=4i", mapping or bytes(16))
     yaw, pitch, roll = (angle / 2**16 for angle in pose)
     framing = Framing(shape, pitch=pitch % 360, roll=roll % 360)
+    packing, flags = struct.unpack_from("=2i", side_data.get("stereo_3d", bytes(8)))
+    if find_box(track.in_description, b"st3d")[12:] == bytes([_RIGHT_LEFT]):  # FFmpeg does not know that mode.
+        packing, flags = _SIDE_BY_SIDE, _INVERTED
     if projection != "auto":
-        return Sphere(as_projection(framing, projection, str(path)), yaw)
+        return Sphere(as_projection(framing, projection, str(path)), yaw, bool(flags & _INVERTED))
 
     advice = "export it as equirectangular"
     has_mesh = find_box(track.in_description, b"mshp")
@@ -63,7 +69,6 @@ def find_sphere(
     is_equirectangular = kind in (_WHOLE_SPHERE, _CROPPED, _HALF_SPHERE)
     found = _OTHER_PROJECTIONS.get(kind, "of another projection")
     require(is_equirectangular, f"{path}: its metadata says that it is {found}; {advice}")
-    packing, flags = struct.unpack_from("=2i", side_data.get("stereo_3d", bytes(8)))
     require(packing in _EYES, f"{path}: its eyes' views are interleaved; export them side by side or top-bottom")
     framing = dataclasses.replace(framing, eyes=_EYES[packing])
     fields = xml_fields(xml.decode(errors="replace"), "GSpherical")
@@ -78,7 +83,7 @@ def find_sphere(
     require(min(framing.box[2:]) > 0.02, f"{path}: its metadata crops nearly all of the sphere away")
     # Metadata is often added by hand, to whatever the file shows.
     framing = dataclasses.replace(framing, is_guess=framing.eyes == (1, 1) and not framing.is_partial)
-    return Sphere(framing, yaw, bool(flags & 1), xml)
+    return Sphere(framing, yaw, bool(flags & _INVERTED), xml)
 
 
 def _version_1_framing(framing: Framing, fields: dict[str, str], name: str) -> Framing:

@@ -12,7 +12,7 @@ from av.container import InputContainer, OutputContainer
 from av.sidedata.sidedata import Type as SideData
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from sal360_jax.data_pipeline.errors import InputError, counted, remark
+from sal360_jax.data_pipeline.errors import InputError, counted, remark, require
 from sal360_jax.data_pipeline.video.boxes import Extras, add_extras, box, find_box, read_extras
 from sal360_jax.data_pipeline.video.reading import Shown, Video, picture_stream
 from sal360_jax.data_pipeline.video.sound import SoundTrack
@@ -37,6 +37,8 @@ class Encoding:
     @classmethod
     def of(cls, video: Video, codec: str | None, crf: float) -> "Encoding":
         """As like the video's own as players allow."""
+        is_bottom_top = video.sphere.is_right_eye_first and video.framing.eyes == (2, 1)
+        require(not is_bottom_top, f"{video.path}: its right eye is on top, which an MP4 cannot say; swap the eyes")
         first, is_deep = video.first, video.first.format.components[0].bits > 8
         like = av.VideoFrame(
             first.width + first.width % 2, first.height + first.height % 2, "yuv420p" + "10le" * is_deep
@@ -90,10 +92,9 @@ def rewrite(
         ):
             earlier = max(source.start_time or 0, 0) / av.time_base
             stream = _add_pictures(target, source, encoding, video.rate)
-            carried = [sound for sound in source.streams.audio if SoundTrack.can_carry(sound)]
-            sounds = {sound.index: SoundTrack(sound, target, earlier, video.path) for sound in carried}
-            _remark_on_other_tracks(source, len(carried), video.path)
-            extras = _picture_boxes(encoding), _sound_boxes(video, source, carried)
+            sounds = {sound.index: SoundTrack(sound, target, earlier, video.path) for sound in source.streams.audio}
+            _remark_on_other_tracks(source, len(sounds), video.path)
+            extras = _picture_boxes(encoding), _sound_boxes(video)
             stream.metadata["handler_name"] = "VideoHandler" + " " * (len(extras[0]) + sum(map(len, extras[1])))
             target.metadata.update(source.metadata)
 
@@ -110,7 +111,10 @@ def rewrite(
             for sound in sounds.values():
                 sound.finish()
     except av.FFmpegError as error:
-        raise InputError(f"{video.path}: could not be written anew as {encoding.codec} ({error.strerror})") from None
+        require(not isinstance(error, OSError), f"{path.parent}: {error.strerror}")
+        raise InputError(
+            f"{video.path}: its pictures or sound could not be put in an MP4 of {encoding.codec} ({error.strerror})"
+        ) from None
     add_extras(path, *extras)
 
 
@@ -157,7 +161,6 @@ def _picture_boxes(encoding: Encoding) -> Extras:
     return Extras(extras.in_description + light, extras.in_track)
 
 
-def _sound_boxes(video: Video, source: InputContainer, carried: list[av.AudioStream]) -> list[Extras]:
+def _sound_boxes(video: Video) -> list[Extras]:
     """SA3D marks sound that turns with the head."""
-    tracks = dict(zip((sound.index for sound in source.streams.audio), read_extras(video.path, b"soun"), strict=False))
-    return [Extras(find_box(tracks.get(sound.index, Extras()).in_description, b"SA3D")) for sound in carried]
+    return [Extras(find_box(track.in_description, b"SA3D")) for track in read_extras(video.path, b"soun")]

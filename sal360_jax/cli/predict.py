@@ -12,6 +12,7 @@ from sal360_jax import checks
 from sal360_jax.cli import views
 from sal360_jax.cli.jobs import Job, plan_jobs, safe_jobs
 from sal360_jax.cli.main import complain
+from sal360_jax.cli.process import unwinding_on_sigterm
 from sal360_jax.data_pipeline.errors import InputError, counted, require
 from sal360_jax.data_pipeline.files import find_child, find_files
 from sal360_jax.data_pipeline.layouts.folder import maps_folder_of
@@ -70,7 +71,8 @@ def _map_video(predictor: Predictor, job: Job, arguments: argparse.Namespace, ou
         from sal360_jax.cli.predict_video import VideoJob
 
         work = VideoJob(job, arguments, outputs)
-        work.run(predictor)
+        with unwinding_on_sigterm():
+            work.run(predictor)
     except (InputError, OSError) as error:
         complain(error)
         return work.count if work else 0, False

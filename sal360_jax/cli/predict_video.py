@@ -3,17 +3,19 @@
 import argparse
 import collections
 import contextlib
+import glob
 import itertools
 import json
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sal360_jax.cli import views
 from sal360_jax.cli.jobs import Job
-from sal360_jax.data_pipeline.errors import require
+from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.data_pipeline.video.reading import Video
 from sal360_jax.data_pipeline.video.shots import Span
@@ -37,10 +39,13 @@ class VideoJob:
         self._segments, self._shots = Segments(arguments.segment), list[dict[str, Any]]()
         self._spans: list[Span] = []
         self._shot_sum = np.zeros(views.MAP_SHAPE)
-        require(job.stem.is_dir() or not job.stem.exists(), f"{job.stem}: is not a folder, so the maps cannot go there")
-        self._earlier = [
-            path for path in job.stem.glob("*") if re.fullmatch(rf"\d{{6,}}\.{arguments.format}", path.name)
-        ]
+        self._is_mapped = False
+        self._folder = job.output(".maps") if job.stem.is_file() else job.stem  # That may be the video itself.
+        maps = [path for path in self._folder.glob("*") if re.fullmatch(rf"\d{{6,}}\.{arguments.format}", path.name)]
+        thumbnails = (
+            job.stem.parent.glob(f"{glob.escape(job.stem.name)}.shot*.view*.jpg") if arguments.viewports else ()
+        )
+        self._earlier = {*maps, *thumbnails}  # Those that this run has not replaced.
         for path in self._earlier:
             outputs.check(path)
 
@@ -50,28 +55,45 @@ class VideoJob:
 
     def run(self, predictor: Predictor) -> None:
         """A damaged video gets its files as far as it can be read, and then the error."""
-        arguments, job = self._arguments, self._job
+        arguments, job, failure = self._arguments, self._job, None
         try:
             with contextlib.closing(self._written_maps(predictor)) as maps:
-                if arguments.overlay:
-                    with self._outputs.writing(job.output(".overlay.mp4")) as partial:
-                        write_overlay(self._video, maps, partial, self._overlay_height())
+                failure = self._try_overlay(maps) if arguments.overlay else None
                 collections.deque(maps, 0)
         finally:
             self._list_maps()
-        if arguments.tiles:
-            self._outputs.write(job.output(".tiles.json"), tiles_json(self._segments.finished(), arguments.tiles[::-1]))
-        if arguments.viewports:
-            self._finish_shot()
-            self._outputs.write(job.output(".viewports.json"), views.views_json(shots=self._shots))
+        if self._is_mapped:
+            if arguments.tiles:
+                self._write(job.output(".tiles.json"), tiles_json(self._segments.finished(), arguments.tiles[::-1]))
+            if arguments.viewports:
+                self._finish_shot()
+                self._write(job.output(".viewports.json"), views.views_json(shots=self._shots))
+            for path in self._earlier:  # They would pass for this run's.
+                if self._outputs.origins.recorded(path) == "predict":
+                    path.unlink()
+        if failure:
+            raise failure
         self._video.require_whole()
+
+    def _try_overlay(self, maps: Iterator[VideoMap]) -> InputError | None:
+        """The maps go on without it."""
+        try:
+            with self._outputs.writing(self._job.output(".overlay.mp4")) as partial:
+                write_overlay(self._video, maps, partial, self._overlay_height())
+        except InputError as error:
+            return error
+        return None
+
+    def _write(self, path: Path, content: bytes) -> None:
+        self._outputs.write(path, content)
+        self._earlier.discard(path)
 
     def _written_maps(self, predictor: Predictor) -> Generator[VideoMap, None, None]:
         arguments, framing = self._arguments, self._video.framing
         with contextlib.closing(raw_maps(predictor, self._video, arguments.fps)) as maps:
             for span, raw in maps:
                 saliency = predictor.finish(raw, framing, self._shape)
-                self._outputs.write(self._job.stem / self._name(self.count), encode_map(saliency, arguments.format))
+                self._write(self._folder / self._name(self.count), encode_map(saliency, arguments.format))
                 small = predictor.finish(raw, framing, views.MAP_SHAPE)
                 if arguments.tiles:
                     self._segments.add(span.start, span.end, tiles_of(small, arguments.tiles[::-1], framing))
@@ -79,24 +101,21 @@ class VideoJob:
                     self._add_to_shot(span, small)
                 self._spans.append(span)
                 yield VideoMap(*span, small)
+        self._is_mapped = True
 
     def _name(self, number: int) -> str:
         return f"{number:06}.{self._arguments.format}"
 
     def _list_maps(self) -> None:
-        """Also removes the further maps of an earlier run, which would pass for this one's."""
         if not self._spans:
             return
         entries = (
-            {"time": round(span.time, 6), "map": f"{self._job.stem.name}/{self._name(number)}"}
+            {"time": round(span.time, 6), "map": f"{self._folder.name}/{self._name(number)}"}
             | {"start": round(span.start, 6), "end": round(span.end, 6), "shot": span.shot}
             for number, span in enumerate(self._spans)
         )
         lines = ",\n".join(map(json.dumps, entries))
         self._outputs.write(self._job.output(".frames.json"), f'{{"frames": [\n{lines}\n]}}\n'.encode())
-        for path in self._earlier:
-            if int(path.stem) >= self.count and self._outputs.origins.recorded(path) == "predict":
-                path.unlink()
 
     def _overlay_height(self) -> int:
         own = self._video.framing.sphere_shape[1] // 2
@@ -119,7 +138,7 @@ class VideoJob:
             self._job, pixels, self._shot_sum, video.framing, self._arguments.viewports, f".shot{shot}"
         )
         for ending, content in files.items():
-            self._outputs.write(self._job.output(ending), content)
+            self._write(self._job.output(ending), content)
         times = {"start": spans[0].start, "end": spans[-1].end, "time": time}
         self._shots.append({key: round(value, 6) for key, value in times.items()} | {"viewports": entries})
         self._shot_sum = np.zeros(views.MAP_SHAPE)

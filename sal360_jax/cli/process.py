@@ -144,6 +144,16 @@ def catching_signals() -> Iterator[Signals]:
         writer.close()
 
 
+@contextlib.contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Lets half-written files be removed, as after Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def _exit_at_once(number: int) -> None:
     print(f"\nStopped on {signal.Signals(number).name}, with no step unsaved. The same command resumes.", flush=True)
     os._exit(128 + number)
