@@ -65,7 +65,7 @@ NETWORKS = {
         recipe="sal360_jax.recipes.vfnet:VFNetRecipe",
         twin="sal360_jax.torch_reference.vfnet:VFNet",
         ablations=("ac", "mc", "no_dropview", "no_multilevel", "no_bootstrap", "no_unlabelled"),
-        compiles_after=32,
+        compiles_after=100,  # It takes about 50 once the compiled code is in the cache, and 200 before.
     ),
     "mrgan360": Network(
         "MRGAN360",

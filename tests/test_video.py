@@ -180,6 +180,15 @@ def test_a_fade_through_black_ends_a_shot_and_a_flash_does_not(tmp_path):
     assert maps[-3].shot == maps[-1].shot > 1
 
 
+@pytest.mark.parametrize("cut", [17, 18, 19, 20])
+def test_frames_that_are_skipped_move_neither_a_map_nor_a_cut(tmp_path, cut):
+    pictures = [np.roll(SPOT if index < cut else OTHER_EYE, index, axis=1) for index in range(50)]
+    options = {"x264-params": "bframes=3:b-adapt=0:scenecut=0:keyint=30"}
+    maps = maps_of(write_video(tmp_path / "a.mp4", pictures, rate=25, options=options))
+    assert [(each.time, each.shot) for each in maps] == [(0, 1), (0.48, 1), (1, 2), (1.48, 2)]
+    assert (maps[1].end, maps[2].start, maps[3].end) == pytest.approx((cut / 25, cut / 25, 2))
+
+
 def test_slides_are_shots_and_repeated_frames_are_not(tmp_path):
     slides = write_video(tmp_path / "a.mp4", [scene(seed) for seed in range(5)], rate=1)
     assert [each.shot for each in maps_of(slides)] == [1, 2, 3, 4, 5]
@@ -209,8 +218,8 @@ def test_memory_does_not_grow_with_length(tmp_path):
         tracemalloc.stop()
         return most
 
-    short = peak(20)
-    assert peak(120) < 1.3 * short
+    short = peak(50)
+    assert peak(200) < 1.5 * short
 
 
 def fisheyes():

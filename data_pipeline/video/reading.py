@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ MAX_PIXELS = 16384 * 16384
 MAX_SECONDS = 24 * 3600
 # No playlist is understood, and nothing but a file can be opened.
 _LOCAL_ONLY = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
+_FEW_FRAMES = {"thread_type": "slice"}  # Other threads would decode ahead in vain.
 _UNSPECIFIED = 2  # A colour matrix.
 _SLACK = 0.25  # By which the packets of a whole file may end before the length that it states.
 
@@ -44,7 +45,7 @@ class Video:
         require("://" not in str(path), f"{path}: only local files are opened")
         self.path = Path(path).expanduser()
         self.damage = ""  # What was found wrong with the file, so far.
-        with self.opened() as source:
+        with self.opened(**_FEW_FRAMES) as source:
             stream = picture_stream(source)
             self.rate = float(stream.average_rate or stream.guessed_rate or 30)
             self.duration = _stated_length(source)  # 0 if it states none.
@@ -76,7 +77,8 @@ class Video:
         require(not self.damage, f"{self.path}: {self.damage}")
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[InputContainer]:
+    def opened(self, **decoding: str) -> Iterator[InputContainer]:
+        """With FFmpeg's options for the decoder."""
         require(self.path.is_file(), f"{self.path}: {'not a file' if self.path.exists() else 'no such file'}")
         try:
             source = av.open(f"file:{self.path.absolute()}", "r", container_options=_LOCAL_ONLY)
@@ -91,14 +93,14 @@ class Video:
             require(stream.cctx, f"{self.path}: its codec cannot be decoded; export it as H.264 or HEVC")
             size = stream.cctx.width * stream.cctx.height
             require(size <= MAX_PIXELS, f"{self.path}: larger than the limit of 16384×16384 pixels")
-            stream.cctx.options, stream.cctx.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
+            stream.cctx.options = {"max_pixels": str(MAX_PIXELS), "thread_type": "frame+slice", **decoding}
             yield source
 
-    def frames(self, source: InputContainer, on_sound: Callable[[av.Packet], None] | None = None) -> Iterator[Shown]:
-        """All that can be decoded of `opened()`. What cannot is noted in `damage`."""
+    def frames(self, source: InputContainer, on_packet: Callable[[av.Packet], None] | None = None) -> Iterator[Shown]:
+        """All that can be decoded of `opened()`. What cannot is noted in `damage`. `on_packet` sees each one first."""
         held, start = None, -1.0
-        for frame in self._decoded(source, on_sound):
-            time = self._time_of(frame)
+        for frame in self._decoded(source, on_packet):
+            time = self.time_of(frame)
             if time <= start or time < 0:
                 continue  # No player would show it.
             if time > MAX_SECONDS:
@@ -124,11 +126,15 @@ class Video:
 
     def frame_at(self, time: float, *, is_exact: bool = True) -> av.VideoFrame:
         """Unless `is_exact`, the key frame before it will do. It is the first frame if nothing later can be found."""
-        with self.opened() as source, contextlib.suppress(av.FFmpegError):
+        with contextlib.closing(self.frames_from(time, is_exact=is_exact)) as frames:
+            return next(frames, self.first)
+
+    def frames_from(self, time: float, *, is_exact: bool = True) -> Generator[av.VideoFrame, None, None]:
+        """It ends quietly at any damage."""
+        with self.opened(**{} if is_exact else _FEW_FRAMES) as source, contextlib.suppress(av.FFmpegError):
             stream = picture_stream(source)
             source.seek(self._first_tick + int(time / float(stream.time_base)), stream=stream)
-            return next((x for x in source.decode(stream) if not is_exact or self._time_of(x) >= time), self.first)
-        return self.first
+            yield from (frame for frame in source.decode(stream) if not is_exact or self.time_of(frame) >= time)
 
     def picture(self, frame: av.VideoFrame, height: int) -> UInt8[np.ndarray, "h w 3"]:
         """Upright, and at the size at which its part of a sphere of that height is filled."""
@@ -145,19 +151,20 @@ class Video:
             points = np.stack([points[..., 1], 1 - points[..., 0]], axis=-1)
         return points
 
-    def _time_of(self, frame: av.VideoFrame) -> float:
-        return -1 if frame.pts is None else float((frame.pts - self._first_tick) * frame.time_base)
+    def time_of(self, item: av.VideoFrame | av.Packet) -> float:
+        return -1 if item.pts is None else float((item.pts - self._first_tick) * item.time_base)
 
     def _decoded(
-        self, source: InputContainer, on_sound: Callable[[av.Packet], None] | None = None
+        self, source: InputContainer, on_packet: Callable[[av.Packet], None] | None = None
     ) -> Iterator[av.VideoFrame]:
         stream, has_begun, reached = picture_stream(source), False, 0.0
         for packet in self._packets(source):
             if packet.pts is not None:
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if on_sound and isinstance(packet.stream, av.AudioStream):
-                on_sound(packet)
-            if packet.stream is not stream:
+            is_picture = packet.stream is stream
+            if on_packet:
+                on_packet(packet)
+            if not is_picture:
                 continue
             try:
                 frames = packet.decode()

@@ -1,27 +1,16 @@
-"""Finds a video's cuts, and picks the frames that get maps."""
+"""Divides a video into shots, and picks the frames that get maps."""
 
 import bisect
-import collections
+import contextlib
 import math
-import statistics
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import av
-import numpy as np
-from av.video.reformatter import VideoReformatter
-from jaxtyping import Float
 
-from sal360_jax.data_pipeline.video.reading import Shown
+from sal360_jax.data_pipeline.video.cuts import Cuts
+from sal360_jax.data_pipeline.video.reading import Shown, Video, picture_stream
 
-Detail = Float[np.ndarray, "h w"]
-FASTEST_TURN = 90.0  # Degrees a second.
-_WIDEST_TURN = 45.0  # Between two frames. More is taken for a cut.
-_LEAST_CUT = 0.3  # 0 is the same picture, and 1 an unrelated one.
-_ABOVE_MOTION = 2.5  # A cut also changes this many times as much as recent frames did.
-_RECENT = 0.45  # Seconds.
-_REPEATED = 0.01  # Of the contrast.
-_BLANK, _FILLED = 1.0, 3.0  # Deviations, in grey levels.
 _ROUNDING = 0.002  # Containers keep times to a millisecond.
 
 
@@ -34,9 +23,47 @@ class Span(NamedTuple):
     shot: int  # From 1.
 
 
-def pick_frames(frames: Iterable[Shown], fps: float) -> Iterator[tuple[Span, av.VideoFrame]]:
+def pick_frames(video: Video, fps: float) -> Iterator[tuple[Span, av.VideoFrame]]:
     """The frames that are on screen at multiples of 1 / fps, and the first of any shot that has none of those."""
-    cuts, shot, since = _Cuts(), 1, 0.0
+    with video.opened() as source:
+        stream = picture_stream(source)
+
+        def skip_unless_due(packet: av.Packet) -> None:
+            if packet.stream is stream:
+                time = video.time_of(packet)
+                stream.cctx.skip_frame = "DEFAULT" if _is_due(time, time + 1.5 / video.rate, fps) else "NONREF"
+
+        # No frame is built on these. In HEVC, those of another layer may be.
+        frames = video.frames(source, skip_unless_due if stream.name == "h264" else None)
+        yield from _picked(video.with_progress(_whole_at_cuts(frames, video), "Mapping"), fps)
+
+
+def _is_due(start: float, end: float, fps: float) -> bool:
+    return math.ceil((start - _ROUNDING) * fps) < (end - _ROUNDING) * fps
+
+
+def _whole_at_cuts(frames: Iterable[Shown], video: Video) -> Iterator[Shown]:
+    """Puts back the frames that were skipped before a cut, so that it is placed exactly."""
+    cuts, last = Cuts(), None
+    for shown in frames:
+        is_cut = cuts.is_before(shown)
+        if last and is_cut and shown.start - last.start > 1.5 / video.rate:
+            with contextlib.closing(video.frames_from(last.start)) as again:
+                for frame in again:
+                    if (time := video.time_of(frame)) >= shown.start:
+                        break
+                    if time > last.start:
+                        yield last._replace(end=time)
+                        last = Shown(frame, time, shown.start)
+        if last:
+            yield last
+        last = shown
+    if last:
+        yield last
+
+
+def _picked(frames: Iterable[Shown], fps: float) -> Iterator[tuple[Span, av.VideoFrame]]:
+    cuts, shot, since = Cuts(), 1, 0.0
     starts: list[float] = []  # Of the frames after the held one.
     opening: Shown | None = None
     held: Shown | None = None
@@ -47,7 +74,7 @@ def pick_frames(frames: Iterable[Shown], fps: float) -> Iterator[tuple[Span, av.
         if not opening:
             opening, since = shown, shown.start
         starts.append(shown.start)
-        if math.ceil((shown.start - _ROUNDING) * fps) < (shown.end - _ROUNDING) * fps:
+        if _is_due(shown.start, shown.end, fps):
             if held:
                 border = starts[bisect.bisect_left(starts, (held.start + shown.start) / 2)]
                 yield _spanned(held, since, border, shot)
@@ -59,51 +86,3 @@ def pick_frames(frames: Iterable[Shown], fps: float) -> Iterator[tuple[Span, av.
 
 def _spanned(shown: Shown, start: float, end: float, shot: int) -> tuple[Span, av.VideoFrame]:
     return Span(shown.start, start, end, shot), shown.frame
-
-
-class _Cuts:
-    """Must see every frame, in order."""
-
-    def __init__(self) -> None:
-        self._scaler = VideoReformatter()
-        self._last: tuple[Detail, float] | None = None
-        self._changes: collections.deque[tuple[float, float]] = collections.deque(maxlen=5)
-        self._was_filled = self._has_faded = False
-
-    def is_before(self, shown: Shown) -> bool:
-        # Reading a few pixels is 15 times quicker than averaging all of a 4K frame.
-        dots = self._scaler.reformat(shown.frame, 256, 128, "gray", interpolation="POINT", threads=1).to_ndarray()
-        detail = detail_of(dots.reshape(32, 4, 64, 4).sum(axis=1, dtype=np.float32).sum(axis=2) / 16)
-        contrast = float(detail.std())
-        detail /= math.hypot(contrast, _BLANK)  # A flash or a change of exposure is no cut.
-        is_cut = self._has_faded and contrast > _FILLED
-        if self._last:
-            before, time = self._last
-            if not is_cut and contrast > _BLANK and np.abs(detail - before).mean() < _REPEATED:
-                return False  # The motion is in the frames that differ.
-            likeness, _ = best_turn(before, detail, shown.start - time)
-            change = float(np.square(before).mean() + np.square(detail).mean()) / 2 - likeness
-            recent = [size for when, size in self._changes if shown.start - when < _RECENT]
-            is_cut |= change > max(
-                _LEAST_CUT, _ABOVE_MOTION * statistics.median_low(recent if len(recent) > 1 else [0])
-            )
-            self._changes.append((shown.start, change))
-        self._was_filled = contrast > _FILLED or (self._was_filled and not is_cut)
-        self._has_faded = self._was_filled and not is_cut and (self._has_faded or contrast < _BLANK)
-        self._last = detail, shown.start
-        return is_cut
-
-
-def detail_of(grey: Float[np.ndarray, "h w"]) -> Detail:
-    """Without the rows' means: most panoramas have the sky above and the ground below."""
-    return grey - grey.mean(axis=1, keepdims=True)
-
-
-def best_turn(before: Detail, after: Detail, seconds: float) -> tuple[float, float]:
-    """The two's mean product after the yaw that matches them best, and that yaw, in whole turns to the right."""
-    width = 4 * before.shape[1]  # It is found to a quarter of a pixel.
-    spectrum = (np.fft.rfft(before).conj() * np.fft.rfft(after)).sum(axis=0)[:-1]
-    products = np.fft.irfft(spectrum, width) * 4 / before.size
-    turns = np.fft.fftfreq(width)
-    best = np.where(np.abs(turns) * 360 <= min(FASTEST_TURN * abs(seconds), _WIDEST_TURN), products, -np.inf).argmax()
-    return float(products[best]), float(turns[best])

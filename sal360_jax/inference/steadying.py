@@ -10,7 +10,8 @@ from PIL import Image
 from scipy.ndimage import uniform_filter
 
 from sal360_jax.data_pipeline.maps import resize_map
-from sal360_jax.data_pipeline.video.shots import Span, best_turn, detail_of
+from sal360_jax.data_pipeline.video.cuts import best_turn, detail_of
+from sal360_jax.data_pipeline.video.shots import Span
 
 Map = Float[np.ndarray, "h w"]
 _SIGMA = 0.6  # Seconds.

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sal360_jax.inference.predictor import Predictor
 
 Map = Float[np.ndarray, "h w"]
+_AHEAD = 32  # Frames, at the network's size. So many keep the decoder busy while JAX starts.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +37,12 @@ def raw_maps(predictor: "Predictor", video: Video, fps: float) -> Generator[tupl
 
     def panoramas() -> Generator[Panorama, None, None]:
         height = predictor.height * (1 + video.framing.is_tilted)
-        with video.opened() as source:
-            for span, frame in pick_frames(video.with_progress(video.frames(source), "Mapping"), fps):
-                spans.append(span)
-                yield read_panorama(video.picture(frame, height), predictor.height, video.framing)
+        for span, frame in pick_frames(video, fps):
+            spans.append(span)
+            yield read_panorama(video.picture(frame, height), predictor.height, video.framing)
 
     predictor.expect(round(video.duration * min(fps, video.rate)))
-    with contextlib.closing(ahead(panoramas(), 2 * predictor.batch_size)) as ready:
+    with contextlib.closing(ahead(panoramas(), _AHEAD)) as ready:
         yield from steadied((spans.popleft(), panorama.pixels, raw) for panorama, raw in predictor.run_many(ready))
 
 
