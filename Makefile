@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 TORCH_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: setup demo test test-slow lint graphs benchmark
+.PHONY: setup demo test test-slow lint lint-viewer graphs benchmark
 
 setup: .venv/.development
 
@@ -37,6 +37,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Needs Node.js and glslangValidator.
+lint-viewer:
+	npx --yes --package typescript@5.9 tsc --allowJs --checkJs --noEmit --strict --target es2023 sal360_jax/viewer/*.js
+	glslangValidator -l sal360_jax/viewer/sphere.vert sal360_jax/viewer/sphere.frag
 
 graphs: setup
 	$(BIN)/python -m sal360_jax.inference.backends.export

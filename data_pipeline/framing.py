@@ -1,20 +1,30 @@
 """What a picture shows of the sphere. Prediction, evaluation and training all ask here."""
 
+import contextlib
 import dataclasses
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
 from sal360_jax.data_pipeline.errors import InputError, remark, require
-from sal360_jax.data_pipeline.pictures import upright_shape
+from sal360_jax.data_pipeline.pictures import Picture, open_picture, upright_shape
 
 PROJECTIONS = ("auto", "equirectangular", "stereo-tb", "stereo-lr", "vr180")
 RATIO_TOLERANCE = 0.02
 _TAKEN_AS_LEVEL = "the projection equirectangular takes it as level, though its metadata says otherwise."
 _NAMESPACE = r"xmlns:(\w{1,40})\s*=\s*[\"']http://ns\.google\.com/photos/1\.0/panorama"
+
+
+class Pose(NamedTuple):
+    """Of a picture's centre, in degrees."""
+
+    heading: float  # Clockwise from north.
+    pitch: float
+    roll: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +80,7 @@ def is_panoramic(shape: tuple[int, ...]) -> bool:
 def find_framing(image: Image.Image, name: str, projection: str = "auto") -> Framing | None:
     """From the header alone. None for an ordinary photograph."""
     require_projection(projection)
-    shape, fields = upright_shape(image), _photo_sphere_fields(image)
+    shape, fields = upright_shape(image), photo_sphere_fields(image)
     if projection == "equirectangular":
         if any(re.search("[1-9]", fields.get(f"pose{angle}degrees", "")) for angle in ("pitch", "roll")):
             remark(f"{name}: {_TAKEN_AS_LEVEL}")
@@ -109,11 +119,25 @@ def not_a_panorama(name: object, shape: tuple[int, int]) -> InputError:
     return InputError(f"{name}: {columns}×{rows} is not a 2:1 panorama; use --projection {hint}")
 
 
-def _photo_sphere_fields(image: Image.Image) -> dict[str, str]:
+def photo_sphere_fields(image: Image.Image) -> dict[str, str]:
     """Its GPano metadata."""
     xmp = image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or b""
     text = xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)
-    return xml_fields(text, "|".join(["GPano", *re.findall(_NAMESPACE, text)[:1]]))
+    return xml_fields(text, photo_sphere_prefixes(text))
+
+
+def photo_sphere_prefixes(xmp: str) -> str:
+    return "|".join(["GPano", *re.findall(_NAMESPACE, xmp)[:1]])
+
+
+def read_pose(picture: Picture) -> Pose:
+    """What other programs will read, whatever projection we were told. A value that is no number counts as 0."""
+    with open_picture(picture) as image:
+        fields, angles = photo_sphere_fields(image), dict.fromkeys(Pose._fields, 0.0)
+    for angle in angles:
+        with contextlib.suppress(InputError):
+            angles[angle] = _number(fields, f"Pose{angle}Degrees", "") or 0.0
+    return Pose(**angles)
 
 
 def xml_fields(text: str, prefixes: str) -> dict[str, str]:

@@ -87,7 +87,7 @@ def test_viewports_of_a_posed_picture_are_upright_and_lie_on_its_map(sal360, tmp
             > 0.95
         )
         thumbnail = np.asarray(Image.open(tmp_path / view["thumbnail"]))
-        assert thumbnail[:160].min() > 200 and thumbnail[182:].max() < 100
+        assert thumbnail[:342].min() > 200 and thumbnail[388:].max() < 100
 
 
 def test_a_cylinder_takes_its_place_if_it_says_where(tmp_path):

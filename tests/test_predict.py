@@ -145,6 +145,13 @@ def test_viewports_centre_on_the_subjects():
     np.testing.assert_allclose(best_viewports(saliency, 3), subjects, atol=0.02)
 
 
+def test_a_level_view_wins_over_one_that_holds_a_little_more():
+    rays = sphere_directions(128)
+    spots = [(-90, 40, 1.1), (90, 0, 1)]
+    saliency = sum(share * np.exp(200 * (rays @ direction(*np.radians(place)) - 1)) for *place, share in spots)
+    assert best_viewports(saliency, 1)[0][:2] == (90, 0)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_viewports_never_overlap(seed):
     views = best_viewports(np.asarray(smooth_picture(seed).convert("L"), float) ** 3, 12)

@@ -6,12 +6,13 @@ import tomllib
 from helpers import ROOT, run_python
 
 PACKAGE = ROOT / "sal360_jax"
-WITHOUT_JAX = ["data_pipeline/*", "data_pipeline/*/*", "evaluation/*", "inference/*", "synthetic/*", "registry"]
+WITHOUT_JAX = ["data_pipeline/*", "data_pipeline/*/*", "evaluation/*", "inference/*", "synthetic/*", "viewer/*"]
 WITHOUT_JAX += [
     "geometry/sphere",
     "geometry/density",
     "geometry/panoramas",
     "checks",
+    "registry",
     "models/architectures",
     "models/backbones/resnet_weights",
 ]

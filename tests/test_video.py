@@ -166,7 +166,7 @@ def test_nothing_crosses_a_cut(predict, tmp_path):
     found = [(shot["start"], shot["end"], shot["viewports"][0]["yaw"]) for shot in shots]
     assert found == pytest.approx(np.array([(0, 0.7, 60), (0.7, 0.9, -100), (0.9, 2, -120)]), abs=0.01, rel=0.04)
     for shot in shots:
-        assert Image.open(tmp_path / "out" / shot["viewports"][0]["thumbnail"]).getpixel((240, 171))[1] < 60
+        assert Image.open(tmp_path / "out" / shot["viewports"][0]["thumbnail"]).getpixel((512, 365))[1] < 60
     first, second = listing(tmp_path, "a.tiles.json")["segments"]
     assert (first["start"], first["end"], second["end"]) == (0, 1, 2)
     assert np.array(first["attention"]) == pytest.approx(np.array([[0.1, 0, 0.7, 0], [0.17, 0, 0, 0]]), abs=0.07)

@@ -1,9 +1,10 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sal360_jax.data_pipeline.errors import InputError
@@ -99,11 +100,15 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _grid(text: str) -> tuple[int, int]:
-    sides = re.split("[xX×]", text)
-    if len(sides) != 2:
-        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMNSxROWS, as in 8x4")
-    return _count(sides[0].strip()), _count(sides[1].strip())
+def _pair(kind: Callable[[str], float], least: int, most: int, example: str) -> Callable[[str], tuple[float, ...]]:
+    def parse(text: str) -> tuple[float, ...]:
+        with contextlib.suppress(ValueError):
+            sides = tuple(map(kind, re.split("[xX×]", text)))
+            if len(sides) == 2 and all(least <= side <= most for side in sides):
+                return sides
+        raise argparse.ArgumentTypeError(f"{text!r} is not two numbers from {least} to {most}, as in {example}")
+
+    return parse
 
 
 def _add_map_output(parser: argparse.ArgumentParser) -> None:
@@ -161,7 +166,26 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--viewports", type=_count, metavar="K", help="also write the K best views that do not overlap")
     add = parser.add_argument
     add(
-        "--tiles", type=_grid, action=_Once, metavar="COLUMNSxROWS", help="also write each tile's weight, for streaming"
+        "--viewport-fov",
+        type=_pair(float, 5, 150, "64x48"),
+        default=(64.0, 48.0),
+        metavar="HxV",
+        help="in degrees (default: 64x48)",
+    )
+    add(
+        "--viewport-size",
+        type=_pair(int, 1, 8192, "1280x720"),
+        metavar="WxH",
+        help="of thumbnails (default: 1024 on the longer side)",
+    )
+    add("--initial-view", action="store_true", help="also write a copy of each picture that opens on its best view")
+    add("--viewer", action="store_true", help="also write index.html, to look around each panorama with its map")
+    add(
+        "--tiles",
+        type=_pair(int, 1, 64, "8x4"),
+        action=_Once,
+        metavar="COLUMNSxROWS",
+        help="also write each tile's weight, for streaming",
     )
     add("--segment", type=float, default=1.0, metavar="SECONDS", help="of a video's tiles (default: 1)")
     _add_fps(parser)

@@ -20,6 +20,9 @@ class Job:
     def is_video(self) -> bool:
         return self.source.suffix.lower() in VIDEO_SUFFIXES + OTHER_VIDEO_SUFFIXES
 
+    def name_under(self, out: Path) -> str:
+        return self.stem.relative_to(out).as_posix()
+
     def output(self, ending: str) -> Path:
         return self.stem.with_name(self.stem.name + ending)
 

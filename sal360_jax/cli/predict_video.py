@@ -13,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from sal360_jax.cli import views
 from sal360_jax.cli.jobs import Job
+from sal360_jax.cli.views import MAP_SHAPE, Views
 from sal360_jax.data_pipeline.errors import InputError
 from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.data_pipeline.video.reading import Video
 from sal360_jax.data_pipeline.video.shots import Span
 from sal360_jax.geometry.panoramas import read_own_sphere
-from sal360_jax.inference.map_files import encode_map
+from sal360_jax.inference.map_files import Pixels, encode_map
 from sal360_jax.inference.overlay_video import write_overlay
 from sal360_jax.inference.predictor import Map, Predictor
 from sal360_jax.inference.tiles import Segments, tiles_json, tiles_of
 from sal360_jax.inference.video import VideoMap, raw_maps
+from sal360_jax.inference.viewports import Viewport
+from sal360_jax.viewer.gallery import Film, Gallery, picture_height
 
 _OVERLAY_HEIGHT = 960  # At most, unless --size asks for more.
 
@@ -32,13 +34,16 @@ _OVERLAY_HEIGHT = 960  # At most, unless --size asks for more.
 class VideoJob:
     """Writes each file as soon as it can, and holds no map for longer."""
 
-    def __init__(self, job: Job, arguments: argparse.Namespace, outputs: Outputs) -> None:
+    def __init__(self, job: Job, arguments: argparse.Namespace, outputs: Outputs, gallery: Gallery | None) -> None:
         self._job, self._arguments, self._outputs = job, arguments, outputs
         self._video = Video(job.source, arguments.projection)
         self._shape = None if arguments.size == "input" else arguments.size[::-1]
-        self._segments, self._shots = Segments(arguments.segment), list[dict[str, Any]]()
+        self._segments, self._views = Segments(arguments.segment), Views(job, self._video.framing, arguments)
+        self._film = Film(gallery, job.name_under(arguments.out)) if gallery else None
+        self._shots: list[tuple[float, list[Viewport]]] = []
+        self._shot_entries: list[dict[str, Any]] = []
         self._spans: list[Span] = []
-        self._shot_sum = np.zeros(views.MAP_SHAPE)
+        self._shot_sum = np.zeros(MAP_SHAPE)
         self._is_mapped = False
         self._folder = job.output(".maps") if job.stem.is_file() else job.stem  # That may be the video itself.
         maps = [path for path in self._folder.glob("*") if re.fullmatch(rf"\d{{6,}}\.{arguments.format}", path.name)]
@@ -65,9 +70,13 @@ class VideoJob:
         if self._is_mapped:
             if arguments.tiles:
                 self._write(job.output(".tiles.json"), tiles_json(self._segments.finished(), arguments.tiles[::-1]))
-            if arguments.viewports:
+            if arguments.viewports or self._film:
                 self._finish_shot()
-                self._write(job.output(".viewports.json"), views.views_json(shots=self._shots))
+            if arguments.viewports:
+                self._write(job.output(".viewports.json"), self._views.as_json(shots=self._shot_entries))
+            if self._film:
+                framing = self._video.framing
+                self._film.finish(job.source, self._sphere_at(0, picture_height(framing)), framing, self._shots)
             for path in self._earlier:  # They would pass for this run's.
                 if self._outputs.origins.recorded(path) == "predict":
                     path.unlink()
@@ -94,11 +103,13 @@ class VideoJob:
             for span, raw in maps:
                 saliency = predictor.finish(raw, framing, self._shape)
                 self._write(self._folder / self._name(self.count), encode_map(saliency, arguments.format))
-                small = predictor.finish(raw, framing, views.MAP_SHAPE)
+                small = predictor.finish(raw, framing, MAP_SHAPE)
                 if arguments.tiles:
                     self._segments.add(span.start, span.end, tiles_of(small, arguments.tiles[::-1], framing))
-                if arguments.viewports:
+                if arguments.viewports or self._film:
                     self._add_to_shot(span, small)
+                if self._film:
+                    self._film.add_map(span.start, small)
                 self._spans.append(span)
                 yield VideoMap(*span, small)
         self._is_mapped = True
@@ -128,17 +139,17 @@ class VideoJob:
 
     def _finish_shot(self) -> None:
         """Its views hold the most attention over the whole shot. The thumbnails show its middle."""
-        shot, video = self._spans[-1].shot, self._video
+        shot, views = self._spans[-1].shot, self._views.find(self._shot_sum)
         spans = list(itertools.takewhile(lambda span: span.shot == shot, reversed(self._spans)))[::-1]
-        time = spans[len(spans) // 2].time
-        pixels = read_own_sphere(
-            video.picture(video.frame_at(time), views.SOURCE_HEIGHT), views.SOURCE_HEIGHT, video.framing
-        )
-        entries, files = views.find_views(
-            self._job, pixels, self._shot_sum, video.framing, self._arguments.viewports, f".shot{shot}"
-        )
-        for ending, content in files.items():
-            self._write(self._job.output(ending), content)
-        times = {"start": spans[0].start, "end": spans[-1].end, "time": time}
-        self._shots.append({key: round(value, 6) for key, value in times.items()} | {"viewports": entries})
-        self._shot_sum = np.zeros(views.MAP_SHAPE)
+        self._shots.append((spans[0].start, views))
+        self._shot_sum = np.zeros(MAP_SHAPE)
+        if self._arguments.viewports:
+            times = {"start": spans[0].start, "end": spans[-1].end, "time": spans[len(spans) // 2].time}
+            pixels = self._sphere_at(times["time"], self._views.source_height)
+            entries, files = self._views.thumbnails(views, pixels, f".shot{shot}")
+            for ending, content in files.items():
+                self._write(self._job.output(ending), content)
+            self._shot_entries.append({key: round(value, 6) for key, value in times.items()} | {"viewports": entries})
+
+    def _sphere_at(self, time: float, height: int) -> Pixels:
+        return read_own_sphere(self._video.picture(self._video.frame_at(time), height), height, self._video.framing)

@@ -52,12 +52,14 @@ class Case:
 
     def panels(self, width: int = 448, others: Sequence[Map] = ()) -> list[Pixels]:
         """The picture, and over it the truth, the prediction and any other maps."""
-        wrap, sample = not self.dataset.is_flat, self.sample
-        if wrap and sample.framing:
-            picture = read_own_sphere(sample.image, width // 2, sample.projection)
-        else:
-            picture = read_picture(sample.image, (width // 2 if wrap else width * 3 // 4, width))
+        picture, wrap = self.picture(width), not self.dataset.is_flat
         return [picture, *(overlay(picture, x, wrap=wrap) for x in (self.truth.density, self.prediction, *others))]
+
+    def picture(self, width: int) -> Pixels:
+        """As it lies under its maps."""
+        if not self.dataset.is_flat and self.sample.framing:
+            return read_own_sphere(self.sample.image, width // 2, self.sample.projection)
+        return read_picture(self.sample.image, (width * 3 // 4 if self.dataset.is_flat else width // 2, width))
 
 
 class Guess(NamedTuple):

@@ -10,13 +10,16 @@ import numpy as np
 
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import counted, first_few
+from sal360_jax.data_pipeline.framing import Framing
 from sal360_jax.data_pipeline.threads import map_ahead
 from sal360_jax.evaluation import ceiling, published, tables
-from sal360_jax.evaluation.evaluator import Guess, Scores, mean_scores, side_by_side, with_progress
+from sal360_jax.evaluation.evaluator import Case, Guess, Scores, mean_scores, side_by_side, with_progress
 from sal360_jax.evaluation.statistics import Difference, holm, paired_difference
 from sal360_jax.evaluation.tables import PRIOR, Cells
 from sal360_jax.inference.map_files import encode_picture
+from sal360_jax.viewer.scenes import Scene, make_scene
 
+_SCENE_WIDTH = 1024  # The report holds every picture.
 CEILING = "other observers"
 Panels = list[bytes]  # The picture, the truth and each model's map, as JPEG.
 
@@ -39,6 +42,7 @@ class PictureScores(NamedTuple):
     prior: Scores
     halves: ceiling.HalfScores | None
     panels: Panels
+    scene: Scene | None  # For the viewer.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +142,14 @@ def score_all(
             first.with_equator_prior().scores(),
             halving.score(cases) if halving else None,
             [encode_picture(panel, "JPEG", quality=75) for panel in panels],
+            _scene(dict(zip(contenders, cases, strict=True))) if with_panels and not dataset.is_flat else None,
         )
 
     rows = with_progress(dataset.samples, *(contender.guesses for contender in contenders.values()))
     return Scoreboard(dataset, protocol, contenders, dict(map_ahead(score, rows)))
+
+
+def _scene(cases: Mapping[str, Case]) -> Scene:
+    first = next(iter(cases.values()))
+    maps = [("Truth", first.truth.density), *((name, case.prediction) for name, case in cases.items())]
+    return make_scene(first.picture(_SCENE_WIDTH), maps, first.framing or Framing((1, 2)))

@@ -22,7 +22,7 @@ _DIMMED = 0.8  # The picture's brightness under them.
 
 
 @functools.cache
-def _heat() -> UInt8[np.ndarray, "256 4"]:
+def heat_colours() -> UInt8[np.ndarray, "256 4"]:
     """With the dimming, so that one layer does both."""
     heat = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stops) for stops in _HEAT_STOPS.T], axis=1)
     own = heat[:, 3:] / 255
@@ -49,7 +49,7 @@ def encode_picture(pixels: np.ndarray, file_format: str, signature: str = SIGNAT
 
 
 def heat_layer(saliency: Float[np.ndarray, "h w"]) -> UInt8[np.ndarray, "h w 4"]:
-    return _heat().take((unit_peak(saliency) * 255).astype(np.uint8), axis=0)
+    return heat_colours().take((unit_peak(saliency) * 255).astype(np.uint8), axis=0)
 
 
 def overlay(pixels: Pixels, saliency: Float[np.ndarray, "a b"], *, wrap: bool = True) -> Pixels:

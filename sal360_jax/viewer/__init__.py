@@ -1,0 +1,1 @@
+"""A page that shows panoramas and their maps from inside the sphere."""
