@@ -76,6 +76,13 @@ def test_a_posed_picture_gets_a_bearing_and_keeps_all_else(predict, tmp_path):
     opened = direction(*np.radians([float(fields[f"InitialView{name}Degrees"]) for name in ("Heading", "Pitch")]))
     assert degrees_between(opened[[0, 2, 1]], to_world.apply(direction(*np.radians([50, -10]))[[0, 2, 1]])) < 4
 
+    # Pannellum's shader takes the world to the picture by the roll, and then by the pitch.
+    own = json.loads((tmp_path / "out/a.viewports.json").read_text())["viewers"]["pannellum"]
+    levelling = Rotation.from_euler("YX", [own["horizonRoll"], own["horizonPitch"]], degrees=True)
+    assert degrees_between(levelling.inv().apply([0, 0, 1]), to_world.inv().apply([0, 0, 1])) < 0.1
+    centre = levelling.inv().apply(direction(*np.radians([own["yaw"], own["pitch"]]))[[0, 2, 1]])
+    assert degrees_between(to_world.apply(centre), opened[[0, 2, 1]]) < 0.3
+
     assert predict(copy.rename(tmp_path / "b.jpg"), "--initial-view")[0] == 0
     assert fields_of(tmp_path / "out/b.tagged.jpg") == fields
 

@@ -116,6 +116,7 @@ def test_the_gallery_opens_a_picture_on_its_best_view_and_names_stay_text(page, 
     page.locator("li a").first.click()
     shows(page, "yaw 90, pitch 30")
     assert page.locator("#name").inner_text() == ODD_NAME
+    expect(page.locator("#play")).to_be_hidden()
     page.keyboard.press("PageDown")
     expect(page.locator("#name")).to_have_text("a")
     page.go_back()

@@ -32,10 +32,16 @@ def viewer_settings(
     heading, world_pitch = _in_the_world(direction, pose)
     zoom = round(float(np.clip(100 * (fov[1] - _ZOOM_RANGE[0]) / (_ZOOM_RANGE[1] - _ZOOM_RANGE[0]), 0, 100)))
     yaw, pitch = angles_of(direction)
-    # These two put the middle of a partial picture at yaw 0. Pannellum also turns by the pitch first.
-    centred = sphere.rotation(180 - 360 * (framing.box[0] + framing.box[2] / 2), 0) @ direction
-    levelled = angles_of(_tilt(0, pose.roll) @ _tilt(pose.pitch, 0) @ centred)
-    horizon = {"horizonPitch": pose.pitch, "horizonRoll": pose.roll} if pose.pitch or pose.roll else {}
+    # Pannellum and krpano put the middle of a partial picture at yaw 0.
+    centring = sphere.rotation(180 - 360 * (framing.box[0] + framing.box[2] / 2), 0)
+    centred = centring @ direction
+    # Pannellum turns by the pitch first, so it needs other angles than Photo Sphere's to make the picture level.
+    right, up, ahead = centring @ _tilt(pose.pitch, pose.roll)[1]
+    lift, roll = (
+        round(math.degrees(angle), 2) for angle in (math.atan2(ahead, up), math.atan2(-right, math.hypot(up, ahead)))
+    )
+    levelled = angles_of(_tilt(0, roll) @ _tilt(lift, 0) @ centred)
+    horizon = {"horizonPitch": lift, "horizonRoll": roll} if pose.pitch or pose.roll else {}
     return {
         "pannellum": {"yaw": levelled[0], "pitch": levelled[1], "hfov": fov[0], **horizon},
         "photo-sphere-viewer": {

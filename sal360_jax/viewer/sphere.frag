@@ -31,7 +31,7 @@ void main() {
     vec3 seen = around * camera;
     vec2 offsets = abs(seen.xy) / reach / max(seen.z, 1e-4);
     float offset = max(offsets.x, offsets.y);
-    shown = offset > 1.0 ? 0.55 * shown : offset > 1.0 - 1.5 * min(fwidth(offset), 0.2) ? vec3(1.0) : shown;
+    shown = offset > 1.0 ? 0.7 * shown : offset > 1.0 - 1.5 * min(fwidth(offset), 0.2) ? vec3(1.0) : shown;
   }
   colour = vec4(shown, 1.0);
 }
