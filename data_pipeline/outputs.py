@@ -89,6 +89,12 @@ class Outputs:
             self.check(path)
             self._record(path, file_sha256(partial))
 
+    def discard(self, paths: Iterable[Path]) -> None:
+        """Removes those that are as this command wrote them. They would pass for this run's."""
+        for path in paths:
+            if self.origins.recorded(path) == self.command:
+                path.unlink()
+
     def adopt(self, path: Path) -> None:
         """Records a file that is known to be this command's."""
         self._record(path, file_sha256(path))

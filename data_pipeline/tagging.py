@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sal360_jax.data_pipeline.errors import remark, require
 from sal360_jax.data_pipeline.framing import Framing, photo_sphere_fields, photo_sphere_prefixes
@@ -14,20 +14,20 @@ from sal360_jax.data_pipeline.pictures import decode, open_picture, upright_shap
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 _APP0, _APP1, _APP2, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xFE, 0xDA
 _MOST_BYTES = 65533  # In a segment.
+_DESCRIPTIVE = "ImageDescription Make Model Software DateTime Artist Copyright ExifOffset GPSInfo"
+_DESCRIPTIVE_TAGS = {ExifTags.Base[name] for name in _DESCRIPTIVE.split()}
 _RDF = 'xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"'
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {_RDF}>\n</rdf:RDF></x:xmpmeta>'
 
 
 def tagged_copy(path: Path, framing: Framing, fields: Mapping[str, float]) -> bytes:
     """It also gets the fields without which viewers would not take it for a panorama, or not level it."""
-    require(
-        framing.eyes == (1, 1), f"{path}: Photo Sphere metadata cannot describe two eyes, so it gets no tagged copy"
-    )
     with open_picture(path) as image:
         present = photo_sphere_fields(image)
         content = path.read_bytes() if image.format in ("JPEG", "MPO") else _as_jpeg(image, path)
     segments = list(_segments(content))
-    old = next((span for kind, span in segments if kind == _APP1 and content[span].startswith(_XMP, 4)), None)
+    packets = [span for kind, span in segments if kind == _APP1 and content[span].startswith(_XMP, 4)]
+    old = next(iter([span for span in packets if b"/panorama" in content[span]] or packets), None)
     text = content[old][4 + len(_XMP) :].decode(errors="surrogateescape") if old else ""
     xmp = _XMP + _with_fields(text, _missing_fields(present, framing) | dict(fields)).encode(errors="surrogateescape")
     require(len(xmp) <= _MOST_BYTES, f"{path}: its XMP metadata is full, so it gets no tagged copy")
@@ -45,9 +45,13 @@ def tagged_copy(path: Path, framing: Framing, fields: Mapping[str, float]) -> by
 
 
 def _as_jpeg(image: Image.Image, path: Path) -> bytes:
-    remark(f"{path}: is no JPEG, so its tagged copy had to be compressed as one.")
+    remark(f"{path}: is no JPEG, so its tagged copy is compressed as one, and keeps only EXIF and XMP.")
+    exif = Image.Exif()
+    for tag, value in image.getexif().items():  # A TIFF's also has the tags that lay out its pixels.
+        if tag in _DESCRIPTIVE_TAGS:
+            exif[tag] = image.getexif().get_ifd(tag) if tag in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo) else value
     pixels, buffer = decode(image, upright_shape(image)), io.BytesIO()
-    kept = {key: image.info[key] for key in ("exif", "xmp") if image.info.get(key)}
+    kept = {"exif": exif, "xmp": image.info.get("xmp")}
     profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None
     Image.fromarray(pixels).save(buffer, "JPEG", quality=95, subsampling=0, icc_profile=profile, **kept)
     return buffer.getvalue()
@@ -74,14 +78,21 @@ def _missing_fields(present: Mapping[str, str], framing: Framing) -> dict[str, f
     area |= {"CroppedAreaImageWidthPixels": framing.shape[1], "CroppedAreaImageHeightPixels": framing.shape[0]}
     area |= {"CroppedAreaLeftPixels": round(left * width), "CroppedAreaTopPixels": round(top * height)}
     has_area = framing.is_cylinder or all(name.lower() in present for name in area)
-    return {name: value for name, value in wanted.items() if name.lower() not in present} | ({} if has_area else area)
+    return {name: value for name, value in wanted.items() if not present.get(name.lower())} | ({} if has_area else area)
 
 
 def _with_fields(xmp: str, fields: Mapping[str, float | str]) -> str:
     """As text, since viewers search the text, and a parser would write all the rest anew."""
     name = rf"(?:{photo_sphere_prefixes(xmp)}):(?:{'|'.join(fields)})"
-    xmp = re.sub(rf"""\s{name}\s*=\s*(?:"[^"]*"|'[^']*')|<{name}\s*/>|<({name})>[^<]*</\1\s*>""", "", xmp, flags=re.I)
-    xmp = re.sub(r"\s{200,}", "\n", xmp) if len(xmp) > _MOST_BYTES - 2000 else xmp  # Editors leave this as room.
+    xmp = re.sub(
+        rf"""\s{name}\s*=\s*(?:"[^"]*"|'[^']*')|<{name}\s*/>|<({name})(?:\s[^<>]*)?>[^<]*</\1\s*>""",
+        "",
+        xmp,
+        flags=re.I,
+    )
+    if len(xmp.encode(errors="surrogateescape")) > _MOST_BYTES - 2000:
+        xmp = re.sub(r"[\s\0]{200,}", "\n", xmp)  # Editors leave this as room.
+    xmp = re.sub(r"<(\w+:RDF)(\s[^<>]*)/>", r"<\1\2></\1>", xmp)
     xmp = xmp if re.search(r"</\w+:RDF\s*>", xmp) else xmp + _EMPTY
     about = next(iter(re.findall(r"""\w:about\s*=\s*("[^"]*"|'[^']*')""", xmp)), '""')
     attributes = "".join(f'\n GPano:{key}="{value}"' for key, value in fields.items())

@@ -97,13 +97,17 @@ def test_a_second_picture_in_the_file_can_still_be_read(predict, tmp_path):
     assert old.tobytes() == new.tobytes()
 
 
-def test_other_formats_are_compressed_with_a_remark_and_stereo_is_refused(predict, tmp_path):
-    status, _, said = predict(save(scene(0), tmp_path / "a.png"), "--initial-view")
+def test_other_formats_are_compressed_with_a_remark_and_stereo_gets_no_copy(predict, tmp_path):
+    exif = Image.Exif()
+    exif[271], exif[0x8825] = "A maker", {1: "N"}
+    status, _, said = predict(save(scene(0), tmp_path / "a.tif", exif=exif.tobytes()), "--initial-view")
+    kept = Image.open(tmp_path / "out/a.tagged.jpg").getexif()
+    assert (kept[271], kept.get_ifd(0x8825)) == ("A maker", {1: "N"})
     assert (status, fields_of(tmp_path / "out/a.tagged.jpg")["ProjectionType"]) == (0, "equirectangular")
     assert "is no JPEG" in said
     pair = save(np.vstack([scene(0)] * 2), tmp_path / "b.jpg")
     status, out, said = predict(pair, "--initial-view", "--projection=stereo-tb")
-    assert (status, "two eyes" in said, "Wrote 1 map" in out) == (1, True, True)
+    assert (status, "two eyes" in said, "Wrote 1 map" in out) == (0, True, True)
 
 
 @pytest.mark.parametrize(("options", "size"), [([], (1024, 730)), (["--viewport-size=400x600"], (400, 600))])
@@ -118,3 +122,20 @@ def test_a_thumbnail_has_square_pixels_and_the_full_pictures_detail(predict, tmp
     assert [np.ptp(rows), np.ptp(columns)] == pytest.approx([size[0] * np.tan(0.1745) / np.tan(0.5585)] * 2, rel=0.08)
     if not options:
         assert np.abs(np.diff(thumbnail[570:600, 400:600, 0], axis=1)).mean() > 50
+
+
+def test_a_rerun_keeps_no_copy_or_thumbnail_that_it_does_not_list(sal360, tmp_path):
+    paths = [save(scene(0), tmp_path / name) for name in ("a.jpg", "private.jpg")]
+    options = ["--model=equator", "--viewer", "--out", tmp_path / "out"]
+    assert sal360("predict", *paths, "--viewports=3", *options)[0] == 0
+    assert sal360("predict", paths[0], "--viewports=1", *options)[0] == 0
+    assert [len(list(tmp_path.glob(f"out/{name}"))) for name in ("viewer/*.j*", "a.view*.jpg")] == [2, 1]
+
+
+def test_a_partial_picture_gets_no_view_that_is_mostly_black(sal360, tmp_path):
+    sizes = {"FullPanoWidth": 256, "CroppedAreaImageWidth": 64, "CroppedAreaImageHeight": 40, "CroppedAreaTop": 44}
+    xmp = packet(" ".join(f'GPano:{name}Pixels="{size}"' for name, size in sizes.items()))
+    path = save(scene(0)[:40, :64], tmp_path / "a.jpg", xmp=xmp)
+    assert sal360("predict", path, "--model=equator", "--viewports=3", "--out", tmp_path / "out")[0] == 0
+    (thumbnail,) = tmp_path.glob("out/a.view*.jpg")
+    assert (np.asarray(Image.open(thumbnail)) < 10).mean() < 0.03

@@ -149,7 +149,7 @@ def test_a_level_view_wins_over_one_that_holds_a_little_more():
     rays = sphere_directions(128)
     spots = [(-90, 40, 1.1), (90, 0, 1)]
     saliency = sum(share * np.exp(200 * (rays @ direction(*np.radians(place)) - 1)) for *place, share in spots)
-    assert best_viewports(saliency, 1)[0][:2] == (90, 0)
+    assert [view[:2] for view in best_viewports(saliency, 2)] == [(90, 0), (-90, 40)]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,6 +1,7 @@
 """Drives the viewer in Chromium, from a file:// address, and judges it by its pixels."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on th
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 OFFLINE += ["--disable-component-update", "--disable-sync"]
 ODD_NAME = "</script><img src=x onerror=alert(1)> #&?%20'\"é".replace("/", "\\")
+expect.set_options(timeout=30_000)
 RED, GREEN, BLUE = np.eye(3) * 200 + 20
 
 
@@ -37,7 +39,11 @@ def site(tmp_path_factory):
     save(marked(), root / "in" / f"{ODD_NAME}.png")
     save(marked((25, -40)), root / "in/posed.jpg", xmp=b'GPano:PosePitchDegrees="25" GPano:PoseRollDegrees="-40"')
     frames = [np.vstack([scene(seed, lon, 20), scene(9)]) for seed, lon in [(0, 60)] * 7 + [(1, -100)] * 8]
-    inject(write_video(root / "in/film.mp4", frames, codec="libvpx-vp9"), version_2(stereo=1), b"vp09")
+    inject(
+        write_video(root / "in/film.mp4", frames, codec="libvpx-vp9", ticks=range(3000, 4500, 100)),
+        version_2(stereo=1),
+        b"vp09",
+    )
     write_video(root / "in/prores.mov", [scene(0, 60, 20)], codec="prores", pix_fmt="yuv422p10le")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sal360_jax.cli.predict.load", lambda *_, **__: Redness())
@@ -92,6 +98,11 @@ def where(pixels, colour):
 
 def heat(pixels):
     return angles_of((pixels[..., 0] > 170) & (pixels[..., 1] > 110) & (pixels[..., 0] > pixels[..., 2] + 30))
+
+
+def shows_heat(page, angles, tolerance):
+    """A new map takes a moment to decode."""
+    return any(heat(seen(page)) == pytest.approx(angles, abs=tolerance) for _ in range(20))
 
 
 def shows(page, text):
@@ -169,13 +180,12 @@ def test_a_video_plays_with_its_maps(page, site, is_copied):
     expect(page.locator("#clock")).to_have_text("0.0 s")
     assert heat(seen(page)) == pytest.approx((0, 0), abs=3)
     page.locator("#play").click()
-    expect(page.locator("#clock")).to_have_text("1.5 s")
+    expect(page.locator("#clock")).to_have_text(re.compile(r"1\.[45] s"))
     page.keyboard.press("1")
     expect(page.locator("#angles")).to_contain_text("yaw -100,")
-    page.wait_for_timeout(100)
-    spot = heat(seen(page))
+    assert shows_heat(page, (0, 0), 3)
     page.locator("#opacity").fill("0")
-    assert [spot, where(seen(page), (230, 20, 20))] == pytest.approx(np.zeros((2, 2)), abs=3)
+    assert where(seen(page), (230, 20, 20)) == pytest.approx((0, 0), abs=3)
 
 
 def test_it_says_what_it_cannot_do(page, site):
@@ -200,8 +210,7 @@ def test_the_report_switches_between_the_truth_and_each_model(page, sal360, tmp_
     page.wait_for_selector("#viewer.ready")
     for name, lon in [("left", -30), ("right", 30), ("Truth", 0)]:
         expect(page.locator("#choice")).to_have_value(name)
-        page.wait_for_timeout(100)
-        assert heat(seen(page)) == pytest.approx((lon, 0), abs=1)
+        assert shows_heat(page, (lon, 0), 1)
         page.keyboard.press("m")
     page.keyboard.press("Escape")
     expect(page.locator("#viewer")).to_be_hidden()

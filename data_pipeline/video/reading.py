@@ -56,6 +56,7 @@ class Video:
             if not first:
                 raise InputError(f"{path}: no frame can be decoded; it is damaged or cut short")
             self.first, self._first_tick = first, first.pts or 0
+            self.lead = max((first.time or 0) - max(source.start_time or 0, 0) / av.time_base, 0)  # Of sound alone.
             self.quarter_turns = round(first.rotation / 90) % 4  # Anticlockwise, to stand upright.
             # Players take high-definition video that names no colour matrix so.
             self.is_taken_for_bt709 = first.colorspace == _UNSPECIFIED and first.height > 576

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from sal360_jax.cli.jobs import Job
 from sal360_jax.cli.main import complain
 from sal360_jax.cli.views import MAP_SHAPE, Views
-from sal360_jax.data_pipeline.errors import InputError
+from sal360_jax.data_pipeline.errors import InputError, remark
 from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.data_pipeline.pictures import read_picture
 from sal360_jax.data_pipeline.threads import map_ahead
@@ -29,14 +29,17 @@ def map_pictures(
     """The numbers of maps and of failures."""
 
     def write(prediction: Prediction) -> tuple[bool, bool]:
-        job, has_map = prediction[0], False
+        job, written = prediction[0], set[str]()
         try:
             for ending, content in _files(predictor, prediction, arguments, gallery):
                 outputs.write(job.output(ending), content)
-                has_map = True
+                written.add(ending)
+            if arguments.viewports:
+                thumbnails = {f".view{rank}.jpg" for rank in range(1, 65)}
+                outputs.discard(map(job.output, thumbnails - written))
         except (InputError, OSError) as error:
             complain(error)
-            return has_map, False
+            return bool(written), False
         return True, True
 
     predictor.expect(len(jobs))
@@ -79,7 +82,9 @@ def _files(
         yield ".viewports.json", views.as_json(viewports=entries, viewers=views.for_viewers(best[0]))
     if gallery:
         gallery.add(job.name_under(arguments.out), pixels, small(), framing, [(0, best)])
-    if arguments.initial_view:
+    if arguments.initial_view and framing.eyes != (1, 1):
+        remark(f"{job.source}: gets no tagged copy, since Photo Sphere metadata cannot describe two eyes.")
+    elif arguments.initial_view:
         yield ".tagged.jpg", views.tagged(best[0])
 
 

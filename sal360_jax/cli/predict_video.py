@@ -76,10 +76,10 @@ class VideoJob:
                 self._write(job.output(".viewports.json"), self._views.as_json(shots=self._shot_entries))
             if self._film:
                 framing = self._video.framing
-                self._film.finish(job.source, self._sphere_at(0, picture_height(framing)), framing, self._shots)
-            for path in self._earlier:  # They would pass for this run's.
-                if self._outputs.origins.recorded(path) == "predict":
-                    path.unlink()
+                self._film.finish(
+                    job.source, self._video.lead, self._sphere_at(0, picture_height(framing)), framing, self._shots
+                )
+            self._outputs.discard(self._earlier)
         if failure:
             raise failure
         self._video.require_whole()

@@ -5,13 +5,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from sal360_jax.cli.jobs import Job
 from sal360_jax.data_pipeline.framing import Framing, read_pose
 from sal360_jax.data_pipeline.tagging import tagged_copy
 from sal360_jax.geometry import sphere
-from sal360_jax.geometry.panoramas import level_map, tilt
+from sal360_jax.geometry.panoramas import coverage, level_map, tilt
 from sal360_jax.inference.initial_view import Direction, angles_of, photo_sphere_fields, viewer_settings
 from sal360_jax.inference.map_files import Pixels, encode_picture
 from sal360_jax.inference.predictor import Map
@@ -36,7 +37,9 @@ class Views:
         return self._thumbnail.source_height(max(self._framing.sphere_shape[1] // 2, 1))
 
     def find(self, saliency: Map) -> list[Viewport]:
-        return best_viewports(level_map(saliency, self._framing), self._count, self._fov)
+        framing = self._framing
+        covered = level_map(coverage(framing, MAP_SHAPE).astype(np.float32), framing) if framing.is_partial else None
+        return best_viewports(level_map(saliency, framing), self._count, self._fov, covered)
 
     def thumbnails(
         self, views: Sequence[Viewport], pixels: Pixels, prefix: str = ""

@@ -3,7 +3,7 @@
 
 /** @typedef {Direction & {share: number}} View */
 /** @typedef {{start: number, views: View[]}} Shot */
-/** @typedef {Layout & {file: string, parts: number, starts: number[], mapsInAPart: number}} Film */
+/** @typedef {Layout & {file: string, parts: number, lead: number, starts: number[], mapsInAPart: number}} Film */
 /** @typedef {{picture: string, maps: [string, string][], pose: number[], shots: Shot[], film?: Film}} Scene */
 /** @typedef {{name: string, key: string}} Entry */
 /** @typedef {{entries: Entry[], folder: string, heat: number[][], vertexShader: string, fragmentShader: string}} Settings */

@@ -2,6 +2,7 @@
 
 const NARROWEST = 15;
 const WIDEST = 130; // Degrees, along the longer side.
+const NO_WEBGL = "This browser has no WebGL 2, so it cannot show the sphere. Turn on its hardware acceleration.";
 const FLIGHT = 600; // Milliseconds.
 
 /** @param {number} value @param {number} low @param {number} high */
@@ -19,6 +20,11 @@ function button(text, title, act) {
   return Object.assign(document.createElement("button"), { textContent: text, title, onclick: act });
 }
 
+/** @param {Scene} scene @param {number} time */
+function shotAt(scene, time) {
+  return scene.shots.findLast((shot) => shot.start <= time + 0.001);
+}
+
 class Viewer {
   constructor() {
     this.dialog = /** @type {HTMLDialogElement} */ (element("viewer"));
@@ -27,6 +33,7 @@ class Viewer {
     this.choice = /** @type {HTMLSelectElement} */ (element("choice"));
     this.view = { yaw: 0, pitch: 0, fov: 90 };
     this.index = -1;
+    this.cameFromPage = false;
     this.openings = this.flight = this.request = this.timer = 0;
     /** @type {Scene | undefined} */
     this.scene = undefined;
@@ -56,13 +63,16 @@ class Viewer {
     element("angles").onclick = () => this.copy(element("angles").textContent ?? "");
     element("link").onclick = () => this.copy(new URL(this.address(), location.href).href);
     this.opacity.oninput = () => this.redraw();
-    this.choice.onchange = () => this.showMap();
+    this.choice.onchange = () => this.switchMap();
     this.dialog.onclose = () => this.dialog.open || this.index < 0 || this.leave();
     for (const opener of document.querySelectorAll("button.opens")) {
       opener.addEventListener("click", () => (location.hash = opener.getAttribute("value") ?? ""));
     }
     addEventListener("keydown", (event) => this.onKey(event));
-    addEventListener("hashchange", () => this.followAddress());
+    addEventListener("hashchange", ({ oldURL }) => {
+      this.cameFromPage = !new URL(oldURL).hash;
+      this.followAddress();
+    });
     new ResizeObserver(() => this.redraw()).observe(this.canvas);
     this.canvas.addEventListener("webglcontextlost", (event) => event.preventDefault());
     this.canvas.addEventListener("webglcontextrestored", () => {
@@ -89,13 +99,13 @@ class Viewer {
       "-": () => this.magnify(1 / 1.2),
       PageUp: () => this.step(-1),
       PageDown: () => this.step(1),
-      " ": event.target === this.canvas && (() => this.player?.toggle()),
+      " ": (event.target === this.canvas || event.target === element("time")) && (() => this.player?.toggle()),
       m: () => {
         this.choice.selectedIndex = (this.choice.selectedIndex + 1) % this.choice.length;
-        this.showMap();
+        this.switchMap();
       },
     };
-    const action = actions[event.key];
+    const action = actions[event.key] ?? actions[event.key.toLowerCase()];
     if (action) {
       event.preventDefault();
       action();
@@ -112,7 +122,7 @@ class Viewer {
   address() {
     const { yaw, pitch, fov } = this.view;
     const fields = new URLSearchParams({ picture: SETTINGS.entries[this.index].name });
-    const time = this.player && { time: this.player.video.currentTime };
+    const time = this.player && { time: this.player.time };
     for (const [name, value] of Object.entries({ yaw, pitch, fov, opacity: this.opacity.valueAsNumber, ...time })) {
       fields.set(name, String(Number(value.toFixed(2))));
     }
@@ -133,7 +143,7 @@ class Viewer {
     element("count").textContent = `${index + 1} / ${SETTINGS.entries.length}`;
     if (!this.dialog.open) this.dialog.showModal();
     const gl = this.canvas.getContext("webgl2", { antialias: false, depth: false });
-    if (!gl) return this.say("This browser has no WebGL 2, so it cannot show the sphere. Turn on its hardware acceleration, or try another browser.");
+    if (!gl) return this.say(NO_WEBGL);
     this.sphere ??= new Sphere(gl, SETTINGS);
     this.say("Loading…");
     try {
@@ -146,7 +156,8 @@ class Viewer {
       this.choice.replaceChildren(...scene.maps.map(([name]) => new Option(name, name, false, name === chosen)));
       this.choice.hidden = scene.maps.length < 2;
       this.opacity.valueAsNumber = number("opacity", this.opacity.valueAsNumber);
-      const best = scene.shots[0].views[0] ?? { yaw: 0, pitch: 0 };
+      const time = Math.max(number("time", 0), 0);
+      const best = shotAt(scene, time)?.views[0] ?? { yaw: 0, pitch: 0 };
       this.look({ yaw: number("yaw", best.yaw), pitch: number("pitch", best.pitch), fov: number("fov", this.view.fov) });
       await this.showMap(scene);
       if (opening !== this.openings) return;
@@ -154,13 +165,18 @@ class Viewer {
       this.say("");
       this.dialog.classList.add("ready");
       this.canvas.focus();
-      this.player = scene.film && new Player(entry.key, scene.film, this.sphere, () => this.redraw(), this.say);
+      this.player = scene.film && new Player(entry.key, scene.film, time, this.sphere, () => this.redraw(), this.say);
       element("player").hidden = !this.player;
       this.redraw();
-      await this.player?.start(number("time", 0));
+      await this.player?.start();
     } catch (error) {
       if (opening === this.openings) this.say(error instanceof Error ? error.message : String(error));
     }
+  }
+
+  switchMap() {
+    this.opacity.valueAsNumber ||= Number(this.opacity.defaultValue);
+    this.showMap();
   }
 
   async showMap(scene = this.scene) {
@@ -188,7 +204,9 @@ class Viewer {
   }
 
   leave() {
-    history.replaceState(null, "", location.href.split("#")[0]);
+    if (this.cameFromPage) history.back();
+    else history.replaceState(null, "", location.href.split("#")[0]);
+    this.cameFromPage = false;
     this.close();
   }
 
@@ -208,6 +226,7 @@ class Viewer {
   async copy(text) {
     try {
       await navigator.clipboard.writeText(text);
+      if (element("message").textContent) return;
       this.say("Copied");
       setTimeout(() => element("message").textContent === "Copied" && this.say(""), 1200);
     } catch {
@@ -269,7 +288,7 @@ class Viewer {
     this.sphere?.draw(view, this.focus * scale, scene.pose, opacity, corner.map((size) => Math.round(size * scale)));
     const [yaw, pitch] = [view.yaw, view.pitch].map((angle) => Number(angle.toFixed(1)));
     element("angles").textContent = `yaw ${yaw}, pitch ${pitch}`;
-    this.markViews(scene.shots.findLast((shot) => shot.start <= (this.player?.video.currentTime ?? 0) + 0.001));
+    this.markViews(shotAt(scene, this.player?.time ?? 0));
     clearTimeout(this.timer); // Browsers limit how often the address may change.
     this.timer = setTimeout(() => history.replaceState(null, "", this.address()), 300);
   }
