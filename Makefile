@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SLOW ?= slow
 BIN := .venv/bin
 # PyPI's Linux builds of PyTorch carry gigabytes of CUDA, so a local wheel or its own CPU index comes first.
 TORCH := torch==2.13.0
@@ -30,7 +31,7 @@ test: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: setup
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(SLOW)"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ if os.environ["JAX_PLATFORMS"] != "cpu":
 def pytest_configure(config):
     """`-m slow` runs with the compiler's flags as users have them."""
     os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's idle threads spin, and would take the other worker's core.
-    if config.option.markexpr != "slow" and os.environ["JAX_PLATFORMS"] == "cpu":
+    if not config.option.markexpr.startswith("slow") and os.environ["JAX_PLATFORMS"] == "cpu":
         os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 
 

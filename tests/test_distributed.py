@@ -94,7 +94,8 @@ def test_a_run_does_not_depend_on_the_devices(trained, scenes, tmp_path, process
 
 # `ac` has every kind of layer that exchanges anything, in a third of the operations.
 @pytest.mark.parametrize(
-    "network, variant", [(VFNET, "ac"), (MRGAN, ""), pytest.param(VFNET, "", marks=pytest.mark.slow)]
+    "network, variant",
+    [(VFNET, "ac"), (MRGAN, ""), pytest.param(VFNET, "", marks=[pytest.mark.slow, pytest.mark.thorough])],
 )
 def test_a_networks_step_is_the_same_on_one_device_on_four_and_under_pmap(network, variant, tmp_path):
     with launched(["", network, variant, tmp_path], devices=4, program=ROOT / "tests" / "four_devices.py") as running:

@@ -23,7 +23,9 @@ from sal360_jax.training.recipe import AXIS, Clock
 
 TOLERANCE = 1e-4
 in_each_form = pytest.mark.parametrize(
-    "each_form", ["cpu", "gpu", pytest.param("reference", marks=pytest.mark.slow)], indirect=True
+    "each_form",
+    ["cpu", "gpu", pytest.param("reference", marks=[pytest.mark.slow, pytest.mark.thorough])],
+    indirect=True,
 )
 SMALL_VFNET = {
     "backbone": "",

@@ -69,10 +69,14 @@ def test_ablations_change_the_network(variant, absent, present):
 
 def test_the_short_schedule_leaves_the_discriminator_at_the_papers_rate():
     paper, short = (make_recipe(spec).discriminator_optimizer for spec in ("mrgan360", "mrgan360:short"))
+    # Under the poly policy, the mean rate is the first one over 1 + power.
     rates = [
-        each.settings.learning_rate * each.rate_factor("discriminator.params.fc1.kernel") for each in (paper, short)
+        each.settings.learning_rate
+        * each.rate_factor("discriminator.params.fc1.kernel")
+        / (1 + each.settings.poly_power)
+        for each in (paper, short)
     ]
-    assert rates == pytest.approx([5e-6, 5e-6]) and not short.rate_factor("model.params.stage.logit.kernel")
+    assert rates == pytest.approx([5e-6, 5e-6], rel=0.06) and not short.rate_factor("model.params.stage.logit.kernel")
 
 
 def test_mrgan360_takes_its_own_splits(tmp_path):

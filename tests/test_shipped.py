@@ -104,6 +104,7 @@ def test_mrgan360_finds_the_gaze_on_held_out_photographs():
     assert np.mean(z_scores) > 1.5
 
 
+@pytest.mark.thorough
 def test_it_can_be_fine_tuned_and_made_compact_again(sal360, imagenet, scenes, tmp_path):
     flags = [f"--config.data.labelled={scenes / 'train'}", "--config.steps=1", "--config.model.height=64"]
     assert sal360("train", "--config=vfnet:finetune", f"--workdir={tmp_path}", *flags)[0] == 0

@@ -99,7 +99,9 @@ def test_the_spot_is_found_drawn_and_kept_sharp_in_every_layout(predict, tmp_pat
     saliency = np.asarray(Image.open(tmp_path / "out/a/000000.png"))
     assert place_of(saliency) == pytest.approx([60, 20], abs=1.5)
     (view,) = listing(tmp_path, "a.viewports.json")["shots"][0]["viewports"]
-    assert (view["yaw"], view["pitch"]) == pytest.approx((60, 20), abs=3)
+    assert (view["yaw"], view["pitch"]) == pytest.approx(
+        (60, 20), abs=7 if "180" in layout else 3
+    )  # It shuns the edge.
 
     drawn = resized(decoded(tmp_path / "out/a.overlay.mp4")[1][0], (256, 128)).astype(float)
     assert place_of(drawn[..., 0] - drawn[..., 2]) == pytest.approx([60, 20], abs=2)

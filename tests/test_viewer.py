@@ -136,7 +136,7 @@ def test_the_gallery_opens_a_picture_on_its_best_view_and_names_stay_text(page, 
 
 def test_mouse_keys_and_fingers_move_the_view_and_a_link_brings_it_back(page, site):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    visit(page, site / "index.html", "picture=a&yaw=0&pitch=0&fov=90")
+    visit(page, site / "index.html", "picture=a&yaw=0&pitch=0&fov=90&opacity=0")
     page.mouse.move(300, 200)
     page.mouse.down()
     page.mouse.move(268, 216)
@@ -156,10 +156,11 @@ def test_mouse_keys_and_fingers_move_the_view_and_a_link_brings_it_back(page, si
         points = [{"x": 320 + side * reach, "y": 100, "id": side + 1} for side in (-1, 1)] if reach else []
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     page.locator("#link").click()
-    link, before = page.evaluate("navigator.clipboard.readText()"), seen(page)
+    page.wait_for_function("navigator.clipboard.readText().then(Boolean)")
+    link, before = page.evaluate("navigator.clipboard.readText()"), where(seen(page), GREEN)
     assert float(link.split("fov=")[1].split("&")[0]) == pytest.approx(53.1, abs=1)
     visit(page, site / "index.html", link.split("#")[1])
-    assert np.abs(seen(page) - before).mean() < 0.5
+    assert where(seen(page), GREEN) == pytest.approx(before, abs=0.5)
 
 
 def test_it_fits_a_phone(page, site):
