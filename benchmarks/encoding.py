@@ -101,9 +101,9 @@ def measure(picture: Path, truth: Path, models: Sequence[str], folder: Path) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="+", type=Path)
-    parser.add_argument("--model", action="append", help="default: dino360, vfnet and equator")
+    parser.add_argument("--model", action="append", help="default: dino360 and equator")
     arguments = parser.parse_args()
-    models = arguments.model or ["dino360", "vfnet", "equator"]
+    models = arguments.model or ["dino360", "equator"]
     print(
         "| Dataset | Model | Bits saved: mean (least to most) | Gaze-weighted PSNR | Spherical PSNR |",
         "|---" * 5 + "|",

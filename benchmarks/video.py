@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import av
@@ -66,7 +67,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         clip, video, out, cache = (Path(name, part) for part in ("clip.mp4", "video.mp4", "out", "cache"))
-        write_clip(arguments.panorama, clip, arguments.height)
+        with ProcessPoolExecutor(1) as pool:  # A child's peak of memory starts at its parent's.
+            pool.submit(write_clip, arguments.panorama, clip, arguments.height).result()
         repeat(clip, video, arguments.seconds // CLIP_SECONDS)
         options = ["--model", arguments.model, "--out"]
         predict, encode = (["-m", "sal360_jax", command] for command in ("predict", "encode"))
