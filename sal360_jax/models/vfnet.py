@@ -1,7 +1,6 @@
 """VFNet (Huang et al., 2023). Equation numbers are the paper's. Pictures are RGB from 0 to 1."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -14,7 +13,7 @@ from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.models.architectures import VFNetArchitecture
 from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, for_backbone, latitude_weights
 from sal360_jax.models.perturbations import PERTURBATIONS
-from sal360_jax.ops import dispatch
+from sal360_jax.models.side_by_side import side_by_side
 from sal360_jax.ops.plain_convolution import Features
 from sal360_jax.ops.pooling import spatial_max, spatial_mean
 from sal360_jax.ops.resampling import upsample
@@ -144,11 +143,5 @@ class AuxiliaryHeads(nn.Module):
         for name in self.perturbations:
             own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, list(PERTURBATIONS).index(name))
             inputs[name] = jax.vmap(PERTURBATIONS[name])(own_keys, levels)
-        if self.is_initializing() or dispatch.current().tuned_for != "gpu":
-            return jnp.stack([SaliencyInference(self.architecture, name=name)(x, mode) for name, x in inputs.items()])
-        # Side by side, as grouped convolutions, the heads launch a sixth as many kernels.
-        variables = [{kind: own[name] for kind, own in self.variables.items()} for name in inputs]
-        variables = jax.tree.map(lambda *parts: jnp.stack(parts), *variables)
-        features = jax.tree.map(lambda *parts: jnp.stack(parts, axis=3), *inputs.values())
-        head = functools.partial(SaliencyInference(self.architecture, parent=None).apply, mode=mode, mutable=True)
-        return jax.vmap(head, (0, 3))(variables, features)[0]
+        heads = [SaliencyInference(self.architecture, name=name) for name in inputs]
+        return side_by_side(heads, [*inputs.values()], mode)

@@ -7,8 +7,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from sal360_jax.inference.model_file import SavedModel, require_same_shapes
 from sal360_jax.ops import dispatch
+from sal360_jax.training.compiling import pausing_garbage_collection
 from sal360_jax.training.recipe import MODEL, Recipe, State
-from sal360_jax.training.tracing import pausing_garbage_collection
 
 
 def first_state(recipe: Recipe, start_model: SavedModel | None = None) -> State:

@@ -14,11 +14,11 @@ from tqdm import tqdm
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.data_pipeline.loader import Stream, batches
 from sal360_jax.training import devices
+from sal360_jax.training.compiling import pausing_garbage_collection, release_freed_memory
 from sal360_jax.training.packing import pack
 from sal360_jax.training.recipe import Clock, Phase, State
 from sal360_jax.training.results import Results
 from sal360_jax.training.signals import Signals
-from sal360_jax.training.tracing import pausing_garbage_collection
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ def run_phase(
             if step == start + 1:
                 with signals.nothing_to_save(), pausing_garbage_collection():
                     step_function = devices.parallel_step(phase, mesh).lower(packed, batch, clock, flags).compile()
+                    release_freed_memory()
                     devices.wait_for_all()
             packed, *outcome = step_function(packed, batch, clock, flags)
             unread.append((step, outcome))

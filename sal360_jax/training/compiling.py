@@ -1,7 +1,9 @@
-"""Makes the tracing of a large network quicker."""
+"""Cuts the time and memory that tracing and compiling a large network take."""
 
 import contextlib
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 
 
@@ -15,3 +17,9 @@ def pausing_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the gigabytes that the compiler has freed, though a step maps its scratch memory anew."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
