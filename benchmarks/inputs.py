@@ -1,5 +1,6 @@
 """Inputs that all sides share."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from benchmarks.rows import Call
 
 
 def write_inputs(folder: Path) -> None:
-    """Rendered scenes with maps, a long log, and an 8K JPEG with a photograph's grain alone and under 40 names."""
+    """Rendered scenes with maps, a long log, and an 8K JPEG with a photograph's grain. Links make larger folders."""
     from sal360_jax.cli.main import main
     from sal360_jax.synthetic.headset import simulate_log
     from sal360_jax.synthetic.scenes import write_scenes
@@ -23,6 +24,11 @@ def write_inputs(folder: Path) -> None:
     for part in ("train", "unlabelled"):
         write_scenes(folder / part, part, 16)
     main(["density", f"{folder}/train/fixations", f"--out={folder}/train/maps", "--size=512x256"])
+    for kind in ("images", "maps", "fixations"):
+        files = sorted((folder / "train" / kind).glob("train_*"))
+        (folder / "scored" / kind).mkdir(parents=True)
+        for number, file in zip(range(100), itertools.cycle(files)):
+            (folder / "scored" / kind / f"{number}{file.suffix}").hardlink_to(file)
     random = np.random.default_rng(0)
     targets = np.column_stack([random.normal(0, 15, 20_000).cumsum(), random.normal(0, 10, 20_000)])
     (folder / "log.csv").write_bytes(simulate_log(random, targets))

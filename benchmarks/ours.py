@@ -19,6 +19,7 @@ from sal360_jax.inference.loading import make_predictor
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.ops import dispatch
 from sal360_jax.training import devices
+from sal360_jax.training.compiling import pausing_garbage_collection, release_freed_memory
 from sal360_jax.training.config import load_config
 from sal360_jax.training.first_state import first_state
 from sal360_jax.training.packing import pack
@@ -54,7 +55,9 @@ def _step(network: str) -> Call:
     }
     state, clock = devices.replicate((pack(first_state(recipe)), Clock(*np.array([0, 100], np.float32))), mesh)
     batch, signals = devices.shard((records, np.zeros(1, np.int32)), mesh)
-    step = devices.parallel_step(phase, mesh)
+    with pausing_garbage_collection():  # As the training loop does.
+        step = devices.parallel_step(phase, mesh).lower(state, batch, clock, signals).compile()
+    release_freed_memory()
 
     def call() -> None:
         nonlocal state
@@ -107,6 +110,15 @@ class Cases:
         data = [f"--config.data.labelled={self.inputs}/train", f"--config.data.unlabelled={self.inputs}/unlabelled"]
         length = [f"--config.steps={run_steps()}", f"--config.log_every={log_every()}"]
         return command("-m", "sal360_jax", "train", "--config=vfnet", "--workdir={out}", *length, *data)
+
+    def fine_tuning(self) -> Call:
+        self.uses_device = False
+        data = f"--config.data.labelled={self.inputs}/train"
+        return command("-m", "sal360_jax", "train", "--config=dino360:finetune", "--workdir={out}", data)
+
+    def evaluate(self) -> Call:
+        self.uses_device = False
+        return command("-m", "sal360_jax", "evaluate", f"{self.inputs}/scored", "--model=vfnet")
 
     def files_to_maps(self, model: str, folder: str) -> Call:
         self.uses_device = False

@@ -163,5 +163,11 @@ class Cases(Form):
     def training_run(self) -> Call:
         return command("-m", "benchmarks.pytorch_scripts", "train", self.form, str(self.inputs), "{out}")
 
+    def fine_tuning(self) -> Call:
+        return command("-m", "benchmarks.pytorch_scripts", "fine_tune", self.form, str(self.inputs), "{out}")
+
+    def evaluate(self) -> Call:
+        return command("-m", "benchmarks.pytorch_scripts", "evaluate", self.form, f"{self.inputs}/scored", "{out}")
+
     def files_to_maps(self, model: str, folder: str) -> Call:
         return command("-m", "benchmarks.pytorch_scripts", model, self.form, f"{self.inputs}/{folder}", "{out}")

@@ -30,11 +30,11 @@ class Row:
 
     @property
     def reads_files(self) -> bool:
-        return self.case in ("training_run", "files_to_maps", "fixations")
+        return self.case in ("training_run", "fine_tuning", "files_to_maps", "evaluate", "fixations")
 
     @property
     def trains(self) -> bool:
-        return self.case in ("vfnet_step", "mrgan_step", "training_run")
+        return self.case in ("vfnet_step", "mrgan_step", "training_run", "fine_tuning")
 
     def baselines(self, gpu: bool) -> tuple[str, ...]:
         return tuple(form for form in self.forms if gpu or form != "graphed")
@@ -58,11 +58,13 @@ ROWS = {
         "training_run",
         forms=("eager", "tuned", "graphed"),
     ),
+    "fine_tuning": Row("Dino360 fine-tuned on 16 panoramas, whole command", "fine_tuning", forms=_SCRIPTS),
     "first_map": Row("One 8K JPEG to VFNet's map, whole command", "files_to_maps", ("vfnet", "one"), _SCRIPTS),
     "first_default_map": Row(
         "One 8K JPEG to Dino360's map, whole command", "files_to_maps", ("dino360", "one"), _SCRIPTS
     ),
     "files_to_maps": Row("40 8K JPEGs to VFNet's maps, whole command", "files_to_maps", ("vfnet", "8k"), _SCRIPTS),
+    "evaluate": Row("VFNet scored on 100 panoramas, whole command", "evaluate", forms=_SCRIPTS),
     "e2c": Row("E2C, 2048×1024", "e2c", forms=("py360convert",)),
     "c2e": Row("C2E, 2048×1024", "c2e", forms=("py360convert",)),
     "evaluation": Row("All metrics, 2048×1024, 2,000 fixations", "evaluation", forms=()),

@@ -102,23 +102,34 @@ class Dino360(nn.Module):
         self.encoder, self.readout = Encoder(blocks, width), ReadOut(len(blocks) * width, channels)
 
     def forward(self, images: Float[Tensor, "b 3 h w"]) -> tuple[Float[Tensor, "b h w"], list[Tensor]]:
-        logits = [self._scale(images, *scale) for scale in self.scales]
-        offsets, parts = _centres(MAP_SIZE[0], images).abs()[:, None], logits[:1]
+        return self.from_features(self.features(images), images.shape[2:])
+
+    def features(self, images: Float[Tensor, "b 3 h w"]) -> list[Float[Tensor, "b windows c rows columns"]]:
+        return [self._encode(images, *scale) for scale in self.scales]
+
+    def from_features(
+        self, features: Sequence[Tensor], size: Sequence[int]
+    ) -> tuple[Float[Tensor, "b h w"], list[Tensor]]:
+        logits = [self._read_out(x, *scale) for x, scale in zip(features, self.scales, strict=True)]
+        offsets, parts = _centres(MAP_SIZE[0], logits[0]).abs()[:, None], logits[:1]
         stand_in = (logits[0] + logits[0].mean((1, 2), keepdim=True)) / 2
         for own, (width, _, rows) in zip(logits[1:], self.scales[1:], strict=True):
             parts.append(torch.lerp(stand_in, own, ((rows - offsets * width) / (4 * PATCH)).clamp(0, 1)))
         shares = [math.sqrt(width) for width, _, _ in self.scales]
         total = torch.stack([share / sum(shares) * part for share, part in zip(shares, parts, strict=True)]).sum(0)
         saliency = (total - total.amax((1, 2), keepdim=True)).exp()
-        size = images.shape[2:]
         saliency = calibrate(saliency, size, **self.calibration) if self.calibration else _resize(saliency, size)
         return saliency / saliency.amax((1, 2), keepdim=True), logits
 
-    def _scale(self, images: Tensor, width: int, count: int, rows: int) -> Float[Tensor, "b h w"]:
+    def _encode(self, images: Tensor, width: int, count: int, rows: int) -> Tensor:
         top, stride = (width // 2 - rows) // 2, width // count
         band = F.interpolate(images, (width // 2, width), mode="bilinear", antialias=True)[:, :, top : top + rows]
         windows = wrap_sides(band, PATCH).unfold(3, stride + 2 * PATCH, stride).permute(0, 3, 1, 2, 4)
-        logits = self.readout(self.encoder(windows.flatten(0, 1))).unflatten(0, (-1, count)).to(images.dtype)
+        return self.encoder(windows.flatten(0, 1)).unflatten(0, (-1, count))
+
+    def _read_out(self, features: Tensor, width: int, count: int, rows: int) -> Float[Tensor, "b h w"]:
+        top, stride = (width // 2 - rows) // 2, width // count
+        logits = self.readout(features.flatten(0, 1)).unflatten(0, (-1, count)).to(self.readout.logits.weight.dtype)
         columns = torch.arange(logits.shape[3], device=logits.device)
         fade = (torch.minimum(columns, columns.flip(0)) + 0.5).clamp(max=4) / 4
         joined = logits.new_zeros(len(logits), logits.shape[2], width // CELL)
