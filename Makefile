@@ -1,8 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 SLOW ?= slow
 BIN := .venv/bin
-# PyPI's Linux builds of PyTorch carry gigabytes of CUDA, so a local wheel or its own CPU index comes first.
-TORCH := torch==2.13.0
+# PyPI's Linux builds of PyTorch carry gigabytes of CUDA, so its own CPU index comes first.
+TORCH := torch==2.16.0
 TORCH_INDEX := https://download.pytorch.org/whl/cpu
 
 .PHONY: setup demo test test-slow lint lint-viewer graphs benchmark
@@ -15,8 +15,7 @@ setup: .venv/.development
 	touch $@
 
 .venv/.development: .venv/.installed
-	$(BIN)/pip install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
-		|| $(BIN)/pip install --quiet --no-deps --retries 0 --index-url $(TORCH_INDEX) $(TORCH) || true
+	$(BIN)/pip install --quiet --no-deps --retries 0 --index-url $(TORCH_INDEX) $(TORCH) || true
 	$(BIN)/pip install --quiet $(TORCH) -e '.[dev]'
 	touch $@
 
@@ -39,9 +38,9 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Needs Node.js and glslangValidator.
+# Needs Node.js 26 and glslangValidator.
 lint-viewer:
-	npx --yes --package typescript@5.9 tsc --allowJs --checkJs --noEmit --strict --target es2023 sal360_jax/viewer/*.js
+	npx --yes --package typescript@7.1 tsc --allowJs --checkJs --noEmit --strict --target es2025 sal360_jax/viewer/*.js
 	glslangValidator -l sal360_jax/viewer/sphere.vert sal360_jax/viewer/sphere.frag
 
 graphs: setup

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,6 @@ from sal360_jax.data_pipeline.tables import NUMBER, Form, parse_rows, to_numbers
 from sal360_jax.data_pipeline.text import open_text
 from sal360_jax.data_pipeline.threads import map_ahead
 
-Result = TypeVar("Result")
 MAX_BYTES, MAX_ROWS = 8 * 2**30, 40_000_000
 _BLOCK = 2**22  # Characters.
 _LONGEST_LINE = 2**20
@@ -64,7 +62,9 @@ def first_lines(path: Path) -> list[str]:
     return lines
 
 
-def map_blocks(path: Path, form: Form, places: Collection[int], work: Callable[[Block], Result]) -> Iterator[Result]:
+def map_blocks[Result](
+    path: Path, form: Form, places: Collection[int], work: Callable[[Block], Result]
+) -> Iterator[Result]:
     def parse(part: tuple[str, range]) -> Result:
         text, rows = part
         if cells := _parse_tidy(text, len(rows), form, places):

@@ -100,4 +100,4 @@ def _is_too_common(count: int, others: Float[np.ndarray, "n 2"]) -> bool:
     repeats = np.unique(others, axis=0, return_counts=True)[1]
     if len(repeats) < 5:
         return count >= 20 and not len(others)
-    return count >= 2 if (others % 0.5).any() else count > 3 * repeats.max()
+    return count >= 2 if (others % 0.5).any() else count > 3 * int(repeats.max())

@@ -5,16 +5,13 @@ import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from sal360_jax.data_pipeline.errors import require
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 WORKERS = min(os.cpu_count() or 1, 8)
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on a few threads, in order. Unlike `Executor.map` it runs only a little ahead, so memory stays flat."""
     pending: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(WORKERS) as pool:
@@ -26,7 +23,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
             yield pending.popleft().result()
 
 
-def ahead(items: Generator[Item, None, None], count: int) -> Generator[Item, None, None]:
+def ahead[Item](items: Generator[Item], count: int) -> Generator[Item]:
     """Runs a generator on a thread of its own, up to `count` items ahead. Closing this closes it."""
     pool = ThreadPoolExecutor(1)
     try:

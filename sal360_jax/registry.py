@@ -7,12 +7,11 @@ import dataclasses
 import math
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sal360_jax.data_pipeline.errors import require
 
-Part: TypeAlias = Any
-Entry = TypeVar("Entry")
+type Part = Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +119,7 @@ def resolve(part: Part) -> Any:
     return pkgutil.resolve_name(part) if isinstance(part, str) else part
 
 
-def _entry(kind: str, entries: Mapping[str, Entry], name: str) -> Entry:
+def _entry[Entry](kind: str, entries: Mapping[str, Entry], name: str) -> Entry:
     require(
         name in entries,
         f"unknown {kind} {name!r}; there are {', '.join(entries)}. If it is your own, "

@@ -1,4 +1,3 @@
-import importlib.metadata
 import json
 import subprocess
 import sys
@@ -15,9 +14,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs real gaze d
 
 # Tiny networks spend their time compiling, and these flags take two thirds off that. They also round unevenly enough to
 # expose a gradient that counts on equal values.
-QUICK_COMPILATION = "--xla_backend_optimization_level=0"
-if importlib.metadata.version("jax").startswith("0.10."):  # XLA aborts on a flag that it does not know.
-    QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 
 VFNET, MRGAN, TOY = "vfnet", "mrgan360", "toy"
 # Tiny models that need no training first.

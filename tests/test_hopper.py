@@ -100,7 +100,6 @@ def test_generator_and_its_gradients(gpu):
     assert max(errors.values()) < 0.06, errors
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="the kernels need a newer Pallas")
 @pytest.mark.parametrize("batch, shape, dilations", [(6, (192, 256), (1, 16)), (200, (40, 8), (3, 9))])
 def test_the_kernels_lower_for_a_gpu_within_its_shared_memory(batch, shape, dilations):
     generator = Generator(MRGANArchitecture(*shape, dilations=dilations, stages=2), fused=True)
@@ -119,14 +118,12 @@ def test_only_a_hopper_gpu_gets_the_kernels_and_only_if_wanted(monkeypatch, capa
     assert dispatch.current().hopper == (capability == "9.0")
     with dispatch.reference_mode():
         assert not dispatch.current().hopper
-    untried = [((0, 12, 2), "have not been tried")] * (capability == "9.0")
-    for version, message in [((0, 10, 2), "Python 3.12"), *untried]:
-        with monkeypatch.context() as patch:
-            patch.setattr(jax, "__version_info__", version)
-            patch.setattr(dispatch, "remark", (said := []).append)
-            assert not dispatch.current().hopper and message in said[0]
-            patch.setenv("SAL360_HOPPER_KERNELS", "1")
-            assert dispatch.current().hopper == (version > (0, 11, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "__version_info__", (0, 12, 2))
+        patch.setattr(dispatch, "remark", (said := []).append)
+        assert not dispatch.current().hopper and ("have not been tried" in "".join(said)) == (capability == "9.0")
+        patch.setenv("SAL360_HOPPER_KERNELS", "1")
+        assert dispatch.current().hopper == (capability == "9.0")
     monkeypatch.setenv("SAL360_HOPPER_KERNELS", "0")
     assert not dispatch.current().hopper
 

@@ -74,7 +74,7 @@ def _is_head_trace(lines: list[str], form: Form) -> bool:
     values = tables.to_numbers(pd.Series([cell for row in rows if len(row) == 8 for cell in row], dtype=str))
     _, x, y, z, w, *facing = values.to_numpy().reshape(-1, 8).T
     fits = np.isclose(facing, [2 * (x * z + w * y), 2 * (w * x - y * z), 1 - 2 * (x * x + y * y)], atol=0.03)
-    return fits.all(axis=0).sum() > 0.7 * sum(map(bool, rows))
+    return int(fits.all(axis=0).sum()) > 0.7 * sum(map(bool, rows))
 
 
 def _unknown(path: Path, lines: list[str], kinds: Sequence[Kind]) -> InputError:

@@ -130,7 +130,7 @@ class Video:
         with contextlib.closing(self.frames_from(time, is_exact=is_exact)) as frames:
             return next(frames, self.first)
 
-    def frames_from(self, time: float, *, is_exact: bool = True) -> Generator[av.VideoFrame, None, None]:
+    def frames_from(self, time: float, *, is_exact: bool = True) -> Generator[av.VideoFrame]:
         """It ends quietly at any damage."""
         with self.opened(**{} if is_exact else _FEW_FRAMES) as source, contextlib.suppress(av.FFmpegError):
             stream = picture_stream(source)

@@ -19,6 +19,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sal360", description="Predicts where people look in 360° pictures and videos."
     )
+    parser.suggest_on_error = True
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_arguments, summary in [
         ("predict", _predict, "write saliency maps of panoramas and 360° videos"),

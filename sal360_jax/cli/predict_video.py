@@ -97,7 +97,7 @@ class VideoJob:
         self._outputs.write(path, content)
         self._earlier.discard(path)
 
-    def _written_maps(self, predictor: Predictor) -> Generator[VideoMap, None, None]:
+    def _written_maps(self, predictor: Predictor) -> Generator[VideoMap]:
         arguments, framing = self._arguments, self._video.framing
         with contextlib.closing(raw_maps(predictor, self._video, arguments.fps)) as maps:
             for span, raw in maps:

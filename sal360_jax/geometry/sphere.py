@@ -5,12 +5,12 @@ a picture. Samples lie at pixel centres. Yaw and pitch are degrees; positive yaw
 Functions keep the kind of array that they get, so fixed grids are NumPy float64 and only moving ones are traced.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-AnyArray: TypeAlias = Any  # NumPy's or JAX's.
+type AnyArray = Any  # NumPy's or JAX's.
 PRIOR_WIDTH = 20.0  # Of the equator prior, in degrees.
 
 

@@ -93,8 +93,7 @@ class Predictor(abc.ABC):
         return video_maps(self, Video(path, projection), checks.map_rate(fps), checks.map_shape(size))
 
     def run_many(self, panoramas: Iterable[Panorama]) -> Iterator[tuple[Panorama, Map]]:
-        remaining = iter(panoramas)
-        while batch := list(itertools.islice(remaining, self.batch_size)):
+        for batch in itertools.batched(panoramas, self.batch_size):
             yield from zip(batch, self.run(np.stack([panorama.pixels for panorama in batch])), strict=True)
 
     def finish(self, raw: Map, framing: Framing, shape: tuple[int, int] | None) -> Map:

@@ -31,11 +31,11 @@ class VideoMap:
     saliency: Map
 
 
-def raw_maps(predictor: "Predictor", video: Video, fps: float) -> Generator[tuple[Span, Map], None, None]:
+def raw_maps(predictor: "Predictor", video: Video, fps: float) -> Generator[tuple[Span, Map]]:
     """Steady, and ready for `predictor.finish`. The next frames are decoded while the network runs."""
     spans: collections.deque[Span] = collections.deque()
 
-    def panoramas() -> Generator[Panorama, None, None]:
+    def panoramas() -> Generator[Panorama]:
         height = predictor.height * (1 + video.framing.is_tilted)
         for span, frame in pick_frames(video, fps):
             spans.append(span)
@@ -46,9 +46,7 @@ def raw_maps(predictor: "Predictor", video: Video, fps: float) -> Generator[tupl
         yield from steadied((spans.popleft(), panorama.pixels, raw) for panorama, raw in predictor.run_many(ready))
 
 
-def video_maps(
-    predictor: "Predictor", video: Video, fps: float, shape: tuple[int, int] | None
-) -> Generator[VideoMap, None, None]:
+def video_maps(predictor: "Predictor", video: Video, fps: float, shape: tuple[int, int] | None) -> Generator[VideoMap]:
     """If the file is damaged, the error follows the maps that could be made."""
     with contextlib.closing(raw_maps(predictor, video, fps)) as maps:
         for span, raw in maps:

@@ -50,12 +50,6 @@ def _runs_hopper_kernels() -> bool:
         os.environ.get("SAL360_HOPPER_KERNELS"),
     )
     version, is_hopper = jax.__version_info__[:3], capability == "9.0" and choice != "0"
-    if capability and version < min(_TRIED_VERSIONS):
-        remark(
-            f"On a GPU, JAX {jax.__version__} can take over twice as long as 0.11.2, which needs Python 3.12 or later. "
-            'Install ".[cuda]" under such a Python.'
-        )
-        return False
     if is_hopper and version not in _TRIED_VERSIONS and choice != "1":
         remark(
             f"MRGAN360's fast kernels are off, since they have not been tried under JAX {jax.__version__}. "
@@ -92,7 +86,7 @@ _COMPILER_OPTIONS = [
     ),
     # Its list here adds this library's reductions, which BatchNorm needs, and which are 60 times slower than XLA's.
     (
-        [(0, 10), (0, 11)],
+        [(0, 11)],
         "xla_cpu_experimental_ynn_fusion_type",
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     ),

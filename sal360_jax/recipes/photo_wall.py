@@ -57,6 +57,6 @@ def photo_wall(key: PRNGKeyArray, photos: Record, height: int, *, zoom: tuple[fl
 def _places(size: int, slides: Int[Array, "4"], turn: Int[Array, ""]) -> Int[Array, "8 n n"]:
     """Each column of two tiles slides down and round by its own amount, so that latitude says nothing of a label."""
     column, row = np.divmod(np.arange(PHOTOS), 2)
-    rows = ((row * size + slides[column])[:, None] + np.arange(size)) % (2 * size)
+    rows = ((slides[column] + row * size)[:, None] + np.arange(size)) % (2 * size)
     columns = ((column * size + turn)[:, None] + np.arange(size)) % (4 * size)
     return rows[:, :, None] * 4 * size + columns[:, None, :]

@@ -56,7 +56,7 @@ def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
     for name, tensor in state.items():
         if flax_name := _flax_name(name):
             x = np.asarray(weights[flax_name])
-            tensor.copy_(torch.tensor(x.transpose(np.argsort(_axes(flax_name, x)))))
+            tensor.copy_(torch.tensor(x.transpose(*np.argsort(_axes(flax_name, x)))))
 
 
 def build(architecture: Architecture, calibration: Calibration | None = None) -> nn.Module:

@@ -24,8 +24,8 @@ _SIDE = 8
 _PIXELS = _SIDE * _SIDE
 _PROCESSORS = 132
 _SHARED_BYTES = 225 * 1024
-_SWIZZLE = plgpu.SwizzleTransform(2 * PLANE)
-_TILED = (plgpu.TilingTransform((_SIDE, PLANE)), _SWIZZLE)
+_SWIZZLE = plgpu.SwizzleTransform(2 * PLANE)  # type: ignore[abstract]
+_TILED = (plgpu.TilingTransform((_SIDE, PLANE)), _SWIZZLE)  # type: ignore[abstract]
 _OPTIONS = plgpu.CompilerParams(approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane)
 _WORKERS = 3  # More would each have too few registers.
 _STAGES = 4  # Tiles in flight while a kernel's gradient is summed.
