@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -171,3 +173,21 @@ def test_an_edited_network_is_not_resumed(sal360, scenes, tmp_path, monkeypatch)
     assert sal360(*arguments, f"--config={write(tmp_path / 'b.py', source + '# Moved.')}")[0] == 0
     edited = write(tmp_path / "c.py", source.replace("nn.tanh", "nn.relu"))
     assert "differs in own_code" in sal360(*arguments, f"--config={edited}")[2]
+
+
+def test_a_run_with_own_code_resumes_under_another_python(sal360, trained, scenes, tmp_path):
+    run = shutil.copytree(trained(TOY), tmp_path / "run")
+    record = json.loads((run / "config.json").read_text())
+    del record["python"]  # As in a released run's record.
+    write(run / "config.json", json.dumps(record | {"own_code": "0123abcd"}))
+    assert "differs in seed" in sal360(*train_arguments(TOY, scenes, run, seed=1))[2]
+    status, printed, remarks = sal360(*train_arguments(TOY, scenes, run, steps=9))
+    assert status == 0 and "Resuming from step 8" in printed and "another Python" in remarks
+
+
+def test_a_class_is_described_alike_after_its_annotations_are_read():
+    class Scale:
+        factor: float = 2.0
+
+    before = describe(Scale)
+    assert Scale.__annotations__ == {"factor": float} and describe(Scale) == before

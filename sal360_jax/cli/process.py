@@ -31,6 +31,7 @@ def configure_process() -> None:
     _keep_compiled_code()
     _replace_damaged_code()
     remark.cache_clear()
+    tqdm.set_lock(threading.RLock())  # Its own lock starts a process, which prints a warning when a run is stopped.
     log = logging.getLogger("sal360_jax")
     log.handlers, log.propagate = [_AboveProgressBars()], False
     log.setLevel(logging.INFO)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import types
 from collections.abc import Mapping
@@ -37,6 +38,11 @@ def describe(function: Any) -> str:
     """Its name, and a hash of its source, the values that it holds or reads, and the user's code that it calls."""
     named = function.func if isinstance(function, functools.partial) else function
     return f"{getattr(named, '__name__', type(named).__name__)} {_digest(_content(function, set()))}"
+
+
+def is_description(value: Any) -> bool:
+    """Whether `describe` or `registered_code` may have given it."""
+    return isinstance(value, str) and bool(re.fullmatch(r"(\S+ )?[0-9a-f]{8}", value))
 
 
 def _digest(content: Any) -> str:
@@ -82,9 +88,11 @@ def _content(value: Any, seen: set[int]) -> Any:
 
 
 def _is_written_by_hand(member: Any) -> bool:
-    """Flax and dataclasses add members of their own to a class."""
+    """Python, Flax and dataclasses add members of their own to a class."""
     function = inspect.unwrap(member) if inspect.isfunction(member) else None
-    return inspect.isfunction(function) and not _is_library(function) and function.__code__.co_filename != "<string>"
+    if not inspect.isfunction(function) or _is_library(function):
+        return False
+    return function.__code__.co_filename != "<string>" and function.__name__ != "__annotate__"
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import sys
+import sysconfig
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -110,6 +111,7 @@ def run_training(
 
     record = as_record(config.to_dict()) | {"data_content": {role: data.training[role].fingerprint for role in sources}}
     record["own_code"] = registered_code(config.network, config.model.get("backbone"))
+    record["python"] = sysconfig.get_python_version()
     directory = directory or workdir.default_workdir(plan.spec, record)
     path = epath.Path(directory if is_remote(directory) else Path(directory).expanduser().absolute())
     with contextlib.ExitStack() as stack:

@@ -15,12 +15,14 @@ from sal360_jax.data_pipeline.files import is_remote, write_whole
 from sal360_jax.data_pipeline.locks import heartbeat, locked
 from sal360_jax.data_pipeline.outputs import Outputs
 from sal360_jax.training.config import flatten, split_spec
+from sal360_jax.training.own_code import is_description
 
-RunRecord = dict[str, Any]  # config.json: the settings, with `data_content` and `pretrain_steps`.
+RunRecord = dict[str, Any]  # config.json: the settings, with `data_content`, `pretrain_steps` and `python`.
 # Settings that may change on resuming. Data paths may too, because the data's content is compared.
 _FREE = (
     "steps",
     "pretrain_steps",
+    "python",
     "precision",
     "log_every",
     "checkpoint_every",
@@ -104,6 +106,15 @@ def require_same_run(workdir: epath.Path, earlier: RunRecord, record: RunRecord)
     old, new = _identity(earlier), _identity(record)
     if old["network"] != new["network"]:
         old, new = {"network": old["network"]}, {"network": new["network"]}
+    elif earlier.get("python") != record["python"]:  # Another Python compiles the same source to another hash.
+        code = [
+            key for key in new if is_description(old.get(key)) and is_description(new[key]) and old[key] != new[key]
+        ]
+        if code:
+            remark(
+                f"{workdir}: was begun under another Python, so edits to {', '.join(code)} since then cannot be told."
+            )
+        old |= {key: new[key] for key in code}
     changes = [
         f"the content of data.{key.partition('.')[2]}"
         if key.startswith("data_content.")
