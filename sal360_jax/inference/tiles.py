@@ -86,7 +86,9 @@ def _shares(saliency: Float[np.ndarray, "h w"], shape: tuple[int, int]) -> Float
 
 
 def _overlaps(edges: Float[np.ndarray, "m+1"], others: Float[np.ndarray, "n+1"]) -> Float[np.ndarray, "m n"]:
-    return (np.minimum.outer(edges[1:], others[1:]) - np.maximum.outer(edges[:-1], others[:-1])).clip(min=0)
+    starts = np.maximum.outer(edges[:-1], others[:-1])
+    ends = np.minimum.outer(edges[1:], others[1:])
+    return (ends - starts).clip(min=0)
 
 
 @functools.lru_cache(2)

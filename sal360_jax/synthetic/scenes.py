@@ -106,7 +106,10 @@ def _render(
     paving = colour(random.uniform(), 0.2, random.uniform(0.35, 0.6)) * (1 - 0.15 * tiles[..., None])
     image = np.where(up[..., None] < 0, haze + (paving - haze) * np.exp(-ground_distance / 40)[..., None], image)
 
-    bearing, slope = np.arctan2(rays[..., 0], rays[..., 2]), up / np.hypot(rays[..., 0], rays[..., 2])
+    # Apart, since mypy takes over a minute on NumPy's overloads when these are nested.
+    bearing = np.arctan2(rays[..., 0], rays[..., 2])
+    reach = np.hypot(rays[..., 0], rays[..., 2])
+    slope = up / reach
     for _ in range(random.integers(8, 16)):
         offset = (bearing - random.uniform(0, 2 * np.pi)) % (2 * np.pi)
         wall = (offset < random.uniform(0.15, 0.5)) & (slope > -0.08) & (slope < random.uniform(0.1, 0.6))
