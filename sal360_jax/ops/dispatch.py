@@ -76,28 +76,24 @@ def compute_dtype(precision: str = "auto") -> DTypeLike:
     return jnp.dtype(precision).type
 
 
-# XLA refuses an option that it does not know, so each names the versions of JAX that take it.
-_COMPILER_OPTIONS = [
+_COMPILER_OPTIONS = {
     # XLA's own list leaves convolutions out of CUDA graphs.
-    (
-        [(0, 11), (0, 12)],
-        "xla_gpu_enable_command_buffer",
-        "CONDITIONAL,CONVOLUTION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION",
+    "xla_gpu_enable_command_buffer": (
+        "CONDITIONAL,CONVOLUTION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION"
     ),
-    # Its list here adds this library's reductions, which BatchNorm needs, and which are 60 times slower than XLA's.
-    (
-        [(0, 11)],
-        "xla_cpu_experimental_ynn_fusion_type",
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # Its list here adds this library's reductions, which BatchNorm needs, and which are slower than XLA's.
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     ),
-]
+}
+_TAKES_OPTIONS = jax.__version_info__ < (0, 13)  # XLA refuses an option that it no longer knows.
 
 
 def jit(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
     """`jax.jit` with the options above, unless XLA_FLAGS sets them. JAX allows that only for an outermost function."""
     compiler_options = {
         name: value
-        for versions, name, value in _COMPILER_OPTIONS
-        if jax.__version_info__[:2] in versions and name not in os.environ.get("XLA_FLAGS", "")
+        for name, value in _COMPILER_OPTIONS.items()
+        if _TAKES_OPTIONS and name not in os.environ.get("XLA_FLAGS", "")
     }
     return jax.jit(function, compiler_options=compiler_options, **options)

@@ -28,7 +28,7 @@ def _stored(x: Features) -> Features:
     """The identity. It stops XLA from recomputing `x`, or its gradient, in every pass that reads it."""
     if x.shape[2] < 2:
         return x
-    # JAX 0.10 drops an `optimization_barrier` before it fuses, but runs a scatter on its own, and in place.
+    # XLA may drop an `optimization_barrier` before it fuses, but runs a scatter on its own, and in place.
     return jnp.asarray(x).at[0, 0, np.array([0, -1])].multiply(1, unique_indices=True)
 
 
