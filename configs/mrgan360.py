@@ -5,8 +5,8 @@
 Variants follow a colon and combine with commas, as in configs/mrgan360.py:quick,lstm.
 
     quick             a small network, for a first look: a few minutes on two cores
-    short             300 adversarial steps from the packaged model, for about 15 panoramas: 45 minutes on two
-                      cores. It has no expected score yet: see docs/papers.md
+    short             300 adversarial steps from the packaged model, for about 15 panoramas: up to an hour on two
+                      cores, and CC 0.48 on the test of docs/papers.md, or 0.64 with the latitude prior
     shipped           the packaged `mrgan360` model: see docs/model-card.md
     no_discriminator  Table II
     rnn, lstm         other cells in place of the ConvGRU
