@@ -84,8 +84,8 @@ def test_a_fixation_map_scores_like_its_coordinates():
 
 def test_intervals_agree_with_scipy():
     values = RANDOM.gamma(2, size=25)
-    expected = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
-    assert bootstrap_intervals([{"cc": value} for value in values])["cc"] == pytest.approx(expected, abs=0.05)
+    expected = scipy.stats.bootstrap([values], np.mean, n_resamples=2000, method="percentile", rng=0)
+    assert bootstrap_intervals([{"cc": value} for value in values])["cc"] == pytest.approx(expected.confidence_interval)
 
 
 def test_fixations_are_never_made_up(evaluate, tmp_path):

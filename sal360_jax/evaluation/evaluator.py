@@ -135,13 +135,10 @@ def mean_scores(images: Sequence[Scores]) -> Scores:
 
 def bootstrap_intervals(images: Sequence[Scores], resamples: int = 2000) -> dict[str, tuple[float, float]]:
     """95% percentile intervals of the means, from seeded resamples of the images."""
-    import scipy.stats  # Slow to import, and training has no use for it.
 
     def interval(values: np.ndarray) -> tuple[float, float]:
-        if len(values) == 1:
-            return float(values[0]), float(values[0])
-        options = {"n_resamples": resamples, "batch": 100, "method": "percentile", "rng": np.random.default_rng(0)}
-        low, high = scipy.stats.bootstrap([values], np.mean, **options).confidence_interval
+        random = np.random.default_rng(0)  # SciPy's `bootstrap` takes longer to import than five pictures to score.
+        low, high = np.percentile([random.choice(values, len(values)).mean() for _ in range(resamples)], [2.5, 97.5])
         return float(low), float(high)
 
     return {metric: interval(values) for metric, values in _columns(images).items()}

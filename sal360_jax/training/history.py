@@ -3,15 +3,30 @@
 import contextlib
 import io
 import json
+import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
 
 from sal360_jax.data_pipeline.files import is_remote, write_whole
+
+
+@contextlib.contextmanager
+def _hiding_pytorch() -> Iterator[None]:
+    """tensorboardX would import it for the sake of a type annotation, which takes seconds."""
+    with contextlib.ExitStack() as undo:
+        if "torch" not in sys.modules:
+            sys.modules["torch"] = None  # type: ignore[assignment]
+            undo.callback(sys.modules.pop, "torch")
+        yield
+
+
+with _hiding_pytorch():
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.summary import scalar
 
 LABELS = {"step", "phase", "validated_on"}  # A row's keys that are not measurements.
 UPLOAD_SECONDS = 30.0  # An object cannot be appended to, and takes one write a second.
