@@ -15,8 +15,8 @@ from sal360_jax.geometry.density import sphere_density
 from sal360_jax.geometry.sphere import degrees_to_points
 from sal360_jax.inference.backends.mrgan360 import MRGANPredictor
 from sal360_jax.inference.backends.vfnet import VFNetPredictor
-from sal360_jax.inference.loading import make_predictor
-from sal360_jax.inference.model_file import SavedModel
+from sal360_jax.inference.loading import flax_predictor
+from sal360_jax.inference.model_file import SavedModel, read_model
 from sal360_jax.ops import dispatch
 from sal360_jax.training import devices
 from sal360_jax.training.compiling import pausing_garbage_collection, release_freed_memory
@@ -89,7 +89,7 @@ class Cases:
         return lambda: predictor.forward(images).block_until_ready()
 
     def vfnet_predict(self) -> Call:
-        model, picture = sal360_jax.load("vfnet"), pixels(256, 512, 3)
+        model, picture = flax_predictor(read_model("vfnet")), pixels(256, 512, 3)
         return lambda: model.predict(picture)
 
     def mrgan_forward(self, count: int) -> Call:
@@ -101,7 +101,7 @@ class Cases:
         return lambda: predictor.run(panorama)
 
     def dino_forward(self) -> Call:
-        apply, variables = make_predictor(_model("dino360")).pure()
+        apply, variables = flax_predictor(_model("dino360")).pure()
         network, images = dispatch.jit(apply), jnp.asarray(pixels(1, 560, 1120, 3) / np.float32(255))
         return lambda: network(variables, images).block_until_ready()
 

@@ -25,6 +25,7 @@ from sal360_jax.inference.backends.export import weightless_graph
 from sal360_jax.inference.model_file import read_model
 from sal360_jax.inference.onnx import rewrites, rules
 from sal360_jax.inference.onnx.translation import to_onnx
+from sal360_jax.ops import dispatch
 
 KERNEL = np.random.default_rng(0).normal(size=(3, 2, 2, 6)).astype(np.float32)
 
@@ -152,6 +153,11 @@ def test_jax_takes_over_once_compiling_pays(with_graph, tmp_path, monkeypatch):
     assert all(np.array_equal(each, expected) for each in at_once.predict_many([picture] * 3))
 
 
+def test_a_map_does_not_depend_on_the_pictures_beside_it(with_graph):
+    model, pictures = loading.make_predictor(with_graph), [smooth_picture(seed) for seed in range(9)]
+    np.testing.assert_allclose([*model.predict_many(pictures)], [*map(model.predict, pictures)], atol=1e-6)
+
+
 def test_such_a_model_can_be_sent_to_a_worker_and_exported_for_jax(with_graph, sal360, tmp_path):
     model, picture = sal360_jax.load(SAVED[VFNET]), smooth_picture(0)
     saliency = model.predict(picture)
@@ -177,11 +183,9 @@ CHOICES = """
 import os, sys
 from sal360_jax.inference.backends.onnx_backend import is_jax_wanted
 found = [is_jax_wanted()]
-for name, value in [("SAL360_REFERENCE", "1"), ("JAX_PLATFORMS", "")]:
-    before = dict(os.environ)
-    os.environ[name] = value
-    found.append(is_jax_wanted())
-    os.environ = before
+os.environ["SAL360_REFERENCE"] = "1"
+found.append(is_jax_wanted())
+del os.environ["SAL360_REFERENCE"]
 import sal360_jax
 with sal360_jax.reference_mode():
     found.append(is_jax_wanted())
@@ -191,10 +195,26 @@ print(found + [is_jax_wanted()])
 """
 
 
-def test_what_makes_jax_the_runtime(tmp_path):
+def test_what_makes_jax_the_runtime():
+    assert run_python(CHOICES).strip() == str([False, True, True, False, True])
+
+
+@pytest.mark.parametrize("platforms, count, compiles", [("", 32, False), ("", 33, True), ("cpu", 33, False)])
+def test_an_accelerator_gets_the_long_jobs(with_graph, tmp_path, monkeypatch, platforms, count, compiles):
     (tmp_path / "jax_plugins").mkdir()  # As installing a GPU's plug-in does.
-    found = run_python(CHOICES, cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"})
-    assert found.strip() == str([False, True, True, True, False, True])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    model = loading.make_predictor(with_graph)
+    assert len([*model.predict_many([smooth_picture(0)] * count, size=32)]) == count
+    assert ("flax" in vars(model)) == compiles
+
+
+def test_an_accelerator_gives_the_same_map_in_full_precision(with_graph):
+    model, picture = loading.make_predictor(with_graph), smooth_picture(0)
+    with dispatch.using(dispatch.Forms("gpu")):
+        np.testing.assert_allclose(model.flax.predict(picture), model.predict(picture), atol=1e-4)
+        with model.flax.running():
+            assert jax.config.jax_default_matmul_precision == "float32"
 
 
 def test_the_runtimes_reports_are_turned_off_before_it_is_imported(monkeypatch):

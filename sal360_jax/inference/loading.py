@@ -22,7 +22,7 @@ def load(
     """Loads a shipped model by name, "equator", a work directory or a .safetensors file.
 
     `views` (6, 18, 54 or 486; 54 unless told) and `stages` are MRGAN360's. `precision` is "float32", "bfloat16", or
-    "auto" for bfloat16 on accelerators.
+    "auto": float32 for a model that ONNX Runtime may run, and else bfloat16 on accelerators.
     """
     require(isinstance(name, str | os.PathLike) and str(name), f"a model is given by its name or path, not as {name!r}")
     require(precision in ("auto", "float32", "bfloat16"), "precision must be auto, float32 or bfloat16")
@@ -38,9 +38,10 @@ def load(
 
 
 def make_predictor(model: SavedModel, *, views: int | None = None, precision: str = "auto") -> Predictor:
-    make_flax = functools.partial(flax_predictor, model, views=views, precision=precision)
-    graph = None if precision == "bfloat16" or is_jax_wanted() else shipped_graph(model)
-    return OnnxPredictor(model, graph, make_flax) if graph else make_flax()
+    graph = None if precision == "bfloat16" else shipped_graph(model)
+    # A map must not depend on which of the two runs the network.
+    make_flax = functools.partial(flax_predictor, model, views=views, precision="float32" if graph else precision)
+    return OnnxPredictor(model, graph, make_flax) if graph and not is_jax_wanted() else make_flax()
 
 
 def flax_predictor(model: SavedModel, *, views: int | None = None, precision: str = "auto") -> Any:

@@ -1,10 +1,11 @@
 """What all predictors on Flax modules share. Compiled code serves every model of one architecture."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -57,10 +58,18 @@ class FlaxPredictor(Predictor):
     def _compiled_maps(self) -> Callable[..., Array]:
         return dispatch.jit(self.maps)
 
-    def running(self) -> Any:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         """The context in which to start work. It fixes the forms, so that `jit` follows SAL360_REFERENCE too."""
         require_own_process()
-        return dispatch.using(dispatch.current())
+        forms = dispatch.current()
+        # Unless told, accelerators multiply float32 with fewer digits than it has.
+        would_round = self.dtype == jnp.float32 and forms.device != "cpu"
+        with (
+            dispatch.using(forms),
+            jax.default_matmul_precision("float32") if would_round else contextlib.nullcontext(),
+        ):
+            yield
 
     def predict_flat(self, picture: Picture) -> Map:
         """Shows the photograph on all faces of the cube, and reads the front one."""

@@ -26,6 +26,7 @@ from sal360_jax.inference.predictor import Map, Predictor, PureFunction
 _PACKAGE = Path(__file__).parents[2]
 GRAPHS = _PACKAGE / "inference" / "graphs"
 _SOURCES = ("models", "ops", "geometry", "inference/backends", "inference/onnx")
+_BEFORE_AN_ACCELERATOR = 32  # Panoramas that a CPU maps in about the time that a GPU takes to compile.
 
 
 def runtime() -> Any:
@@ -59,20 +60,20 @@ def in_onnx_order(weight: Any) -> Any:
     return weight.transpose(3, 2, 0, 1) if weight.ndim == 4 else weight
 
 
+def _has_accelerator() -> bool:
+    """Told by JAX's plug-ins, since JAX itself takes seconds to answer."""
+    return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+
+
 def is_jax_wanted() -> bool:
-    """It is with an accelerator, in reference mode, and once the Flax modules are imported, and perhaps patched."""
-    has_accelerator = os.environ.get("JAX_PLATFORMS") != "cpu" and any(
-        map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
-    )
+    """It is in reference mode, and once the Flax modules are imported, and perhaps patched."""
     dispatch = sys.modules.get("sal360_jax.ops.dispatch")
     is_plain = dispatch.current().plain if dispatch else os.environ.get("SAL360_REFERENCE", "0") not in ("", "0")
-    return has_accelerator or is_plain or "sal360_jax.models.layers" in sys.modules
+    return is_plain or "sal360_jax.models.layers" in sys.modules
 
 
 class OnnxPredictor(Predictor):
     """Hands over to the Flax predictor for all but panoramas, and for those too once compiling would pay."""
-
-    batch_size = WORKERS
 
     def __init__(self, model: SavedModel, graph: Path, make_flax: Callable[[], Predictor]) -> None:
         require_own_process()
@@ -80,7 +81,8 @@ class OnnxPredictor(Predictor):
         self.trained_on, self.seen_pictures = model.trained_on, model.seen_pictures
         self.calibration = model.calibration
         self._weights, self._graph, self._make_flax = model.weights, graph, make_flax
-        self._until_compiling = registry.network(model.architecture.network).compiles_after
+        on_cpu = registry.network(model.architecture.network).compiles_after
+        self._until_compiling = _BEFORE_AN_ACCELERATOR if _has_accelerator() else on_cpu
         self._sessions: dict[int, Any] = {}  # By their number of threads.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,6 +92,10 @@ class OnnxPredictor(Predictor):
     @functools.cached_property
     def flax(self) -> Predictor:
         return self._make_flax()
+
+    @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        return WORKERS if self._until_compiling > 0 else self.flax.batch_size
 
     def expect(self, count: int) -> None:
         if count > self._until_compiling:
