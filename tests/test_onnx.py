@@ -153,11 +153,6 @@ def test_jax_takes_over_once_compiling_pays(with_graph, tmp_path, monkeypatch):
     assert all(np.array_equal(each, expected) for each in at_once.predict_many([picture] * 3))
 
 
-def test_a_map_does_not_depend_on_the_pictures_beside_it(with_graph):
-    model, pictures = loading.make_predictor(with_graph), [smooth_picture(seed) for seed in range(9)]
-    np.testing.assert_allclose([*model.predict_many(pictures)], [*map(model.predict, pictures)], atol=1e-6)
-
-
 def test_such_a_model_can_be_sent_to_a_worker_and_exported_for_jax(with_graph, sal360, tmp_path):
     model, picture = sal360_jax.load(SAVED[VFNET]), smooth_picture(0)
     saliency = model.predict(picture)

@@ -19,7 +19,7 @@ from jaxtyping import Float, UInt8
 
 from sal360_jax import registry
 from sal360_jax.data_pipeline.pictures import Picture
-from sal360_jax.data_pipeline.threads import WORKERS, map_ahead, require_own_process
+from sal360_jax.data_pipeline.threads import WORKERS, require_own_process
 from sal360_jax.inference.model_file import SavedModel
 from sal360_jax.inference.predictor import Map, Predictor, PureFunction
 
@@ -83,11 +83,11 @@ class OnnxPredictor(Predictor):
         self._weights, self._graph, self._make_flax = model.weights, graph, make_flax
         on_cpu = registry.network(model.architecture.network).compiles_after
         self._until_compiling = _BEFORE_AN_ACCELERATOR if _has_accelerator() else on_cpu
-        self._sessions: dict[int, Any] = {}  # By their number of threads.
+        self._session: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy opens sessions of its own."""
-        return vars(self) | {"_sessions": {}}
+        """A copy opens a session of its own."""
+        return vars(self) | {"_session": None}
 
     @functools.cached_property
     def flax(self) -> Predictor:
@@ -95,6 +95,7 @@ class OnnxPredictor(Predictor):
 
     @property
     def batch_size(self) -> int:  # type: ignore[override]
+        """JAX may take over midway, and gains from batches."""
         return WORKERS if self._until_compiling > 0 else self.flax.batch_size
 
     def expect(self, count: int) -> None:
@@ -105,13 +106,10 @@ class OnnxPredictor(Predictor):
         require_own_process()
         self._until_compiling -= len(pixels)
         if self._until_compiling < 0 or is_jax_wanted():
-            self._sessions.clear()
+            self._session = None
             return self.flax.run(pixels)
-        # One picture on each core wastes less than all cores on each picture.
-        threads = 1 if len(pixels) >= WORKERS else WORKERS
-        session = self._sessions[threads] = self._sessions.get(threads) or self._open(threads)
-        each = map_ahead if threads == 1 else map
-        return np.concatenate([*each(lambda one: session.run(None, {"pixels": one[None]})[0], pixels)])
+        session = self._session = self._session or self._open()
+        return np.concatenate([session.run(None, {"pixels": one[None]})[0] for one in pixels])
 
     def pure(self) -> tuple[PureFunction, Any]:
         return self.flax.pure()
@@ -119,10 +117,10 @@ class OnnxPredictor(Predictor):
     def predict_flat(self, picture: Picture) -> Map:
         return self.flax.predict_flat(picture)
 
-    def _open(self, threads: int) -> Any:
+    def _open(self) -> Any:
         onnxruntime = runtime()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.intra_op_num_threads, options.log_severity_level = WORKERS, 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Decoding needs the cores too.
         arrays = [np.ascontiguousarray(in_onnx_order(weight)) for weight in self._weights.values()]
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))  # The session copies these.
