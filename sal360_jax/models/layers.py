@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from sal360_jax import registry
@@ -18,8 +19,10 @@ from sal360_jax.ops.normalization import EPSILON, batch_norm
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 NORM_MOMENTUM = 0.9
 FOLDED = "folded"
+_CONVOLVED = "convolved"
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Mode:
     """How a batch goes through a network."""
@@ -97,7 +100,7 @@ class ConvNorm(nn.Module):
                 self.put_variable(FOLDED, "bias", bias)
             return convolve(kernel) + bias
 
-        y = convolve(kernel)
+        y = checkpoint_name(convolve(kernel), _CONVOLVED)
         result, mean, var = batch_norm(y.reshape(mode.groups, -1, self.features), scale, bias, mode.axis_name)
         count = result.shape[1] * mode.shards
         running_mean.value, running_var.value = _moved(running_mean.value, running_var.value, mean, var, count)
@@ -110,6 +113,16 @@ def _moved(running_mean: Array, running_var: Array, mean: Array, var: Array, cou
     mean, var = mean[0, 0], var[0, 0] * count / max(count - 1, 1)
     share = 1 - NORM_MOMENTUM
     return running_mean + share * (mean - running_mean), running_var + share * (var - running_var)
+
+
+def sparing_memory[Part: nn.Module](part: type[Part], mode: Mode) -> type[Part]:
+    """The same module, which keeps for its gradient only what its `ConvNorm`s have convolved.
+
+    The rest is computed again, which takes a CPU no longer than fetching it.
+    """
+    if not mode.train or dispatch.current().tuned_for != "cpu":
+        return part
+    return nn.remat(part, policy=jax.checkpoint_policies.save_only_these_names(_CONVOLVED))
 
 
 def for_backbone(name: str, images: Features) -> Features:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sal360_jax import registry
 from sal360_jax.geometry.cube import c2e, e2c
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, for_backbone, latitude_weights
+from sal360_jax.models.layers import Conv, ConvNorm, Mode, dense, for_backbone, latitude_weights, sparing_memory
 from sal360_jax.models.perturbations import PERTURBATIONS
 from sal360_jax.models.side_by_side import side_by_side
 from sal360_jax.ops.plain_convolution import Features
@@ -119,8 +119,9 @@ class VFNet(nn.Module):
         encode = FeatureEncoding(self.architecture, name="encoder")
         panorama_levels = encode(images, wrapped, freeze_backbone=freeze_backbone)
         face_levels = encode(faces, mode, freeze_backbone=freeze_backbone)
+        fuse = sparing_memory(VFAI, mode)
         levels = [
-            VFAI(self.architecture.fusion, name=f"vfai{i}")(panorama, cube.reshape(-1, 6, *cube.shape[1:]), wrapped)
+            fuse(self.architecture.fusion, name=f"vfai{i}")(panorama, cube.reshape(-1, 6, *cube.shape[1:]), wrapped)
             for i, (panorama, cube) in enumerate(zip(panorama_levels, face_levels, strict=True))
         ]
         return SaliencyInference(self.architecture, name="head")(levels, wrapped), levels

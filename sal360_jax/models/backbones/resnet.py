@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from sal360_jax.models.architectures import VFNetArchitecture
-from sal360_jax.models.layers import ConvNorm, Mode
+from sal360_jax.models.layers import ConvNorm, Mode, sparing_memory
 from sal360_jax.ops.plain_convolution import Features, pad_axis
 
 
@@ -28,13 +28,13 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Features, mode: Mode) -> list[Features]:
-        width = self.architecture.width
+        width, block = self.architecture.width, sparing_memory(BasicBlock, mode)
         x = _max_pool(nn.relu(ConvNorm(width, 7, stride=2, name="stem")(images, mode)), wrap=mode.wrap)
         levels = []
         for level, count in enumerate(self.architecture.blocks):
             for index in range(count):
                 stride = 2 if level and not index else 1
-                x = BasicBlock(width * 2**level, stride, name=f"layer{level + 1}_{index}")(x, mode)
+                x = block(width * 2**level, stride, name=f"layer{level + 1}_{index}")(x, mode)
             levels.append(x)
         return levels
 
