@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import shutil
+import types
 
 import flax.linen as nn
 import jax
@@ -153,6 +154,15 @@ def test_jax_takes_over_once_compiling_pays(with_graph, tmp_path, monkeypatch):
     assert all(np.array_equal(each, expected) for each in at_once.predict_many([picture] * 3))
 
 
+def test_jax_gets_no_larger_batch_than_it_compiles_for(with_graph, monkeypatch):
+    model, sizes = loading.make_predictor(with_graph), []
+    model.flax = types.SimpleNamespace(batch_size=2, run=lambda pixels: sizes.append(len(pixels)) or pixels[..., 0])
+    monkeypatch.setattr(onnx_backend, "is_jax_wanted", lambda: True)
+    pixels = np.stack([smooth_picture(seed, model.input_size) for seed in range(5)])
+    np.testing.assert_array_equal(model.run(pixels), pixels[..., 0])
+    assert sizes == [2, 2, 1]
+
+
 def test_such_a_model_can_be_sent_to_a_worker_and_exported_for_jax(with_graph, sal360, tmp_path):
     model, picture = sal360_jax.load(SAVED[VFNET]), smooth_picture(0)
     saliency = model.predict(picture)
@@ -169,6 +179,7 @@ def test_a_graph_serves_only_the_network_that_it_was_derived_from(with_graph, tm
     monkeypatch.setattr(onnx_backend, "_PACKAGE", shutil.copytree(ROOT / "sal360_jax", tmp_path / "copy"))
     source = tmp_path / "copy" / "models" / "vfnet.py"
     source.write_text(source.read_text("utf-8"), "utf-8", newline="\r\n")
+    source.with_name(".#vfnet.py").symlink_to("gone")  # As Emacs marks a file with unsaved edits.
     assert onnx_backend.shipped_graph(with_graph)
     source.write_text(source.read_text("utf-8").replace("nn.relu", "nn.gelu"), "utf-8")
     assert not onnx_backend.shipped_graph(with_graph)
@@ -208,8 +219,8 @@ def test_an_accelerator_gives_the_same_map_in_full_precision(with_graph):
     model, picture = loading.make_predictor(with_graph), smooth_picture(0)
     with dispatch.using(dispatch.Forms("gpu")):
         np.testing.assert_allclose(model.flax.predict(picture), model.predict(picture), atol=1e-4)
-        with model.flax.running():
-            assert jax.config.jax_default_matmul_precision == "float32"
+        apply, variables = model.pure()
+        assert "HIGHEST" in str(jax.make_jaxpr(apply)(variables, np.zeros((1, *model.input_size[::-1], 3))))
 
 
 def test_the_runtimes_reports_are_turned_off_before_it_is_imported(monkeypatch):

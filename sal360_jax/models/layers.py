@@ -118,7 +118,8 @@ def _moved(running_mean: Array, running_var: Array, mean: Array, var: Array, cou
 def sparing_memory[Part: nn.Module](part: type[Part], mode: Mode) -> type[Part]:
     """The same module, which keeps for its gradient only what its `ConvNorm`s have convolved.
 
-    The rest is computed again, which takes a CPU no longer than fetching it.
+    The rest is computed again, which takes a CPU no longer than fetching it. Give the module a `name`, and pass
+    its settings as fields or in `mode`, since its other arguments are traced.
     """
     if not mode.train or dispatch.current().tuned_for != "cpu":
         return part

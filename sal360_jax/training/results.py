@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from sal360_jax.data_pipeline.dataset import Dataset
 from sal360_jax.data_pipeline.errors import require
 from sal360_jax.evaluation.evaluator import Scores
-from sal360_jax.inference.loading import make_predictor
+from sal360_jax.inference.loading import flax_predictor
 from sal360_jax.inference.model_file import SavedModel, encode_model
 from sal360_jax.training.checkpoints import Checkpoints
 from sal360_jax.training.data import RunData
@@ -109,7 +109,7 @@ class Results:
         )
 
     def _score(self, model: SavedModel, dataset: Dataset, views: int | None) -> tuple[Scores, bytes]:
-        return validate(make_predictor(model, views=views, precision=self.config.precision), dataset)
+        return validate(flax_predictor(model, views=views, precision=self.config.precision), dataset)
 
 
 def _listed(values: Scores) -> str:

@@ -94,7 +94,8 @@ class FlaxPredictor(Predictor):
 
         def apply(variables: Any, pixels: Float[Array, "n h w 3"]) -> Float[Array, "n h w"]:
             checks.network_input(pixels, self.height)
-            with dispatch.using(dataclasses.replace(dispatch.current(), hopper=False)):  # Kernels have no `vmap`.
+            # The Hopper kernels have no `vmap`.
+            with self.running(), dispatch.using(dataclasses.replace(dispatch.current(), hopper=False)):
                 return traced(variables, jnp.asarray(pixels, jnp.float32))
 
         return apply, jax.tree.map(lambda x: x, self.variables)  # The caller may change this copy's dictionaries.

@@ -26,7 +26,7 @@ from sal360_jax.inference.predictor import Map, Predictor, PureFunction
 _PACKAGE = Path(__file__).parents[2]
 GRAPHS = _PACKAGE / "inference" / "graphs"
 _SOURCES = ("models", "ops", "geometry", "inference/backends", "inference/onnx")
-_BEFORE_AN_ACCELERATOR = 32  # Panoramas that a CPU maps in about the time that a GPU takes to compile.
+_BEFORE_AN_ACCELERATOR = 32  # An estimate of the panoramas that a CPU maps while a GPU would compile.
 
 
 def runtime() -> Any:
@@ -43,7 +43,7 @@ def open_session(graph: bytes, options: Any = None) -> Any:
 
 def origin(model: SavedModel) -> str:
     """A hash of all that a graph is derived from. Whoever edits a network therefore never gets its old graph."""
-    files = [path for folder in _SOURCES for path in (_PACKAGE / folder).rglob("*.py")]
+    files = [path for folder in _SOURCES for path in (_PACKAGE / folder).rglob("[!.]*.py")]  # No editor's locks.
     texts = sorted(path.read_text("utf-8") for path in files)
     architecture, shapes = model.architecture, sorted((name, x.shape) for name, x in model.weights.items())
     entries = [registry.network(architecture.network), registry.BACKBONES.get(getattr(architecture, "backbone", ""))]
@@ -75,6 +75,8 @@ def is_jax_wanted() -> bool:
 class OnnxPredictor(Predictor):
     """Hands over to the Flax predictor for all but panoramas, and for those too once compiling would pay."""
 
+    batch_size = WORKERS  # The Flax predictors gain from that.
+
     def __init__(self, model: SavedModel, graph: Path, make_flax: Callable[[], Predictor]) -> None:
         require_own_process()
         self.architecture, self.height = model.architecture, model.architecture.height
@@ -93,21 +95,17 @@ class OnnxPredictor(Predictor):
     def flax(self) -> Predictor:
         return self._make_flax()
 
-    @property
-    def batch_size(self) -> int:  # type: ignore[override]
-        """JAX may take over midway, and gains from batches."""
-        return WORKERS if self._until_compiling > 0 else self.flax.batch_size
-
     def expect(self, count: int) -> None:
         if count > self._until_compiling:
-            self._until_compiling = 0
+            self._until_compiling, self.batch_size = 0, self.flax.batch_size
 
     def run(self, pixels: UInt8[np.ndarray, "b h w 3"]) -> Float[np.ndarray, "b rows columns"]:
         require_own_process()
         self._until_compiling -= len(pixels)
         if self._until_compiling < 0 or is_jax_wanted():
             self._session = None
-            return self.flax.run(pixels)
+            size = self.flax.batch_size  # It would compile anew for a larger batch.
+            return np.concatenate([self.flax.run(part) for part in np.split(pixels, range(size, len(pixels), size))])
         session = self._session = self._session or self._open()
         return np.concatenate([session.run(None, {"pixels": one[None]})[0] for one in pixels])
 
